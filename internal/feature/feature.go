@@ -1,0 +1,114 @@
+package feature
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/proto"
+)
+
+// ErrUnsupported begins the text of every refusal for want of a feature, which
+// is how clients recognise one.
+var ErrUnsupported = errors.New("unsupported feature")
+
+// Unsupported returns the refusal for features that cannot be used, and why not.
+func Unsupported(missing compat.Features, reason string) error {
+	return fmt.Errorf("%w %s: %s", ErrUnsupported, missing, reason)
+}
+
+func where(keep func(declaration) bool) compat.Features {
+	features := compat.Features{}
+	for _, d := range table {
+		if keep(d) {
+			features[d.id] = d.name
+		}
+	}
+	return features
+}
+
+// All returns the features of this build.
+func All() compat.Features { return where(func(declaration) bool { return true }) }
+
+// Of returns the given features with their names.
+func Of(ids ...compat.ID) compat.Features {
+	return where(func(d declaration) bool { return slices.Contains(ids, d.id) })
+}
+
+// Legacy returns what a peer that negotiates nothing is taken to speak.
+func Legacy() compat.Features { return Of(Base) }
+
+// InInit returns the features that a container's warden-init takes part in.
+func InInit() compat.Features { return where(func(d declaration) bool { return d.inInit }) }
+
+// Without returns the features of a build that lacks the named ones.
+func Without(names []string) (compat.Features, error) {
+	var optional []string
+	for _, d := range table {
+		if d.id != Base {
+			optional = append(optional, d.name)
+		}
+	}
+	for _, name := range names {
+		if !slices.Contains(optional, name) {
+			return nil, fmt.Errorf("%q is not a feature that can be disabled; those are %s", name, strings.Join(optional, ", "))
+		}
+	}
+	return where(func(d declaration) bool { return !slices.Contains(names, d.name) }), nil
+}
+
+// Stored sorts features into the depot's classes, leaving out those that
+// store nothing.
+func Stored(features compat.Features) compat.Set {
+	in := func(c class) compat.Features {
+		return where(func(d declaration) bool { return d.depot == c && features.Has(d.id) })
+	}
+	return compat.Set{Compat: in(ignorable), ROCompat: in(readOnly), Incompat: in(required)}
+}
+
+// IsImage reports whether a Create's rootfs names an image instead of a directory.
+func IsImage(rootfs string) bool {
+	return slices.ContainsFunc([]string{"docker://", "oci:", "docker-archive:"}, func(scheme string) bool {
+		return strings.HasPrefix(rootfs, scheme)
+	})
+}
+
+// UsedBy returns the features beyond the legacy set that a request needs.
+func UsedBy(request proto.Payload) compat.Features {
+	t, _ := proto.TypeOf(request) // no feature claims the zero type
+	fields := fieldsIn(request.ProtoReflect())
+	create, _ := request.(*proto.CreateRequest)
+	return where(func(d declaration) bool {
+		return slices.Contains(d.requests, t) ||
+			slices.ContainsFunc(d.fields, func(name string) bool { return fields[name] }) ||
+			d.id == Images && IsImage(create.GetRootfs())
+	})
+}
+
+// fieldsIn returns the fields set in m and the messages within it. An enum at
+// its default, such as TCP, says nothing new and is left out.
+func fieldsIn(m protoreflect.Message) map[string]bool {
+	set := map[string]bool{}
+	var visit func(protoreflect.Message)
+	visit = func(m protoreflect.Message) {
+		for field, value := range m.Range {
+			switch {
+			case field.Enum() != nil && value.Equal(field.Default()):
+				continue
+			case field.Message() != nil && field.IsList():
+				for i := range value.List().Len() {
+					visit(value.List().Get(i).Message())
+				}
+			case field.Message() != nil:
+				visit(value.Message())
+			}
+			set[strings.TrimPrefix(string(field.FullName()), "warden.")] = true
+		}
+	}
+	visit(m)
+	return set
+}

@@ -1,0 +1,77 @@
+// Package feature declares Warden's features and how peers agree on them.
+package feature
+
+import (
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/proto"
+)
+
+// Ids are never reused or renumbered: depots, containers and fleets store them.
+const (
+	Base         compat.ID = 1
+	Processes    compat.ID = 2
+	Images       compat.ID = 3
+	UDPPorts     compat.ID = 4
+	PortMappings compat.ID = 5
+	PidsLimit    compat.ID = 6
+	CPUCap       compat.ID = 7
+	AtomicCreate compat.ID = 8
+	Pause        compat.ID = 9
+	Labels       compat.ID = 10
+	GraceTime    compat.ID = 11
+	BulkInfo     compat.ID = 12
+	Capacity     compat.ID = 13
+	FileStreams  compat.ID = 14
+	Events       compat.ID = 15
+	Metrics      compat.ID = 16
+)
+
+// A class says what a server that lacks a feature may do with a depot that
+// has used it.
+type class int
+
+const (
+	notStored class = iota // the feature leaves no trace in the depot
+	ignorable              // compat: carry on, and preserve what it stored
+	readOnly               // ro_compat: a write would undo or misread it
+	required               // incompat: not even reading is safe
+)
+
+type declaration struct {
+	id    compat.ID
+	name  string
+	depot class
+	// inInit marks a feature that the container's warden-init must have too.
+	inInit bool
+	// requests and fields are the request types and "Message.field" names that
+	// use the feature.
+	requests []proto.Message_Type
+	fields   []string
+}
+
+type types = []proto.Message_Type
+
+var table = []declaration{
+	{id: Base, name: "base", depot: required, inInit: true},
+	{id: Processes, name: "processes", depot: readOnly, inInit: true,
+		requests: types{proto.Message_Exec, proto.Message_Attach, proto.Message_Input, proto.Message_Resize, proto.Message_Signal}},
+	{id: Images, name: "images", depot: readOnly,
+		requests: types{proto.Message_PullImage, proto.Message_ListImages, proto.Message_RemoveImage}},
+	{id: UDPPorts, name: "udp-ports", depot: readOnly,
+		fields: []string{"NetInRequest.protocol", "NetInRemoveRequest.protocol", "PortMapping.protocol"}},
+	{id: PortMappings, name: "port-mappings", requests: types{proto.Message_NetInRemove}},
+	{id: PidsLimit, name: "pids-limit", depot: ignorable,
+		requests: types{proto.Message_LimitPids}, fields: []string{"Limits.pids"}},
+	{id: CPUCap, name: "cpu-cap", depot: ignorable, fields: []string{"LimitCpuRequest.cores", "Limits.cpu_cores"}},
+	{id: AtomicCreate, name: "atomic-create", fields: []string{"CreateRequest.limits", "CreateRequest.mappings"}},
+	{id: Pause, name: "pause", depot: readOnly, requests: types{proto.Message_Pause, proto.Message_Resume}},
+	{id: Labels, name: "labels", depot: ignorable, requests: types{proto.Message_SetLabels},
+		fields: []string{"CreateRequest.labels", "ListRequest.labels", "BulkInfoRequest.labels"}},
+	{id: GraceTime, name: "grace-time",
+		requests: types{proto.Message_SetGraceTime}, fields: []string{"CreateRequest.never_reap"}},
+	{id: BulkInfo, name: "bulk-info", requests: types{proto.Message_BulkInfo}},
+	{id: Capacity, name: "capacity", requests: types{proto.Message_Capacity}},
+	{id: FileStreams, name: "file-streams", requests: types{proto.Message_PutFiles, proto.Message_GetFiles}},
+	{id: Events, name: "events", requests: types{proto.Message_Events}},
+	{id: Metrics, name: "metrics"},
+}

@@ -1,0 +1,74 @@
+// Command protogen compiles warden/*.proto in the working directory to Go.
+// It stands in for protoc, so that go.mod alone decides the output.
+package main
+
+import (
+	"context"
+	"errors"
+	"log"
+	"os"
+	"path/filepath"
+
+	"github.com/bufbuild/protocompile"
+	gengo "google.golang.org/protobuf/cmd/protoc-gen-go/internal_gengo"
+	"google.golang.org/protobuf/compiler/protogen"
+	"google.golang.org/protobuf/reflect/protodesc"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/pluginpb"
+)
+
+func main() {
+	if err := generate(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func generate() error {
+	sources, err := filepath.Glob("warden/*.proto")
+	if err != nil {
+		return err
+	}
+	compiler := protocompile.Compiler{
+		Resolver:       &protocompile.SourceResolver{},
+		SourceInfoMode: protocompile.SourceInfoStandard,
+	}
+	files, err := compiler.Compile(context.Background(), sources...)
+	if err != nil {
+		return err
+	}
+
+	request := &pluginpb.CodeGeneratorRequest{FileToGenerate: sources}
+	added := map[string]bool{}
+	var addAfterImports func(protoreflect.FileDescriptor)
+	addAfterImports = func(file protoreflect.FileDescriptor) {
+		if added[file.Path()] {
+			return
+		}
+		added[file.Path()] = true
+		for i := range file.Imports().Len() {
+			addAfterImports(file.Imports().Get(i).FileDescriptor)
+		}
+		request.ProtoFile = append(request.ProtoFile, protodesc.ToFileDescriptorProto(file))
+	}
+	for _, file := range files {
+		addAfterImports(file)
+	}
+
+	plugin, err := protogen.Options{}.New(request)
+	if err != nil {
+		return err
+	}
+	for _, file := range plugin.Files {
+		gengo.GenerateFile(plugin, file)
+	}
+	response := plugin.Response()
+	if response.Error != nil {
+		return errors.New(response.GetError())
+	}
+	for _, file := range response.GetFile() {
+		if err := os.WriteFile(filepath.Base(file.GetName()), []byte(file.GetContent()), 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
+}
