@@ -1,0 +1,115 @@
+// Package client talks to a Warden server: wardend, or the original.
+//
+// A request that has optional fields takes its message from package proto; the
+// others take plain arguments. A refusal by the server is an [*Error], which
+// [errors.Is] matches against the Err variables of this package.
+//
+// # Grace time
+//
+// The server does not reap a container while a connection refers to it, and a
+// connection refers to every container that existed when it opened and to each
+// that it names. A Client keeps its connections for reuse, so it holds
+// containers until [Client.CloseIdle] or [Client.Close]. The hold is no
+// guarantee: cancelling a request closes that request's connection. Create a
+// container that must stay with NeverReap.
+package client
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+
+	"github.com/warden/warden/proto"
+)
+
+// DefaultSocket is where a server listens unless it is configured otherwise.
+const DefaultSocket = "/tmp/warden.sock"
+
+// A Client is safe for concurrent use. Each request in flight has a connection
+// of its own, so a long Link delays nothing else. It connects on demand, also
+// after a restart of the server, but never repeats a request that the server
+// may have received.
+//
+// Cancelling a request's context ends the wait for it, not its effect: a job
+// runs on.
+type Client struct {
+	dial func(context.Context) (net.Conn, error)
+
+	mu     sync.Mutex // guards the fields below
+	open   map[*conn]struct{}
+	idle   []*conn // the most recently used last
+	closed bool
+}
+
+// New returns a client of the server at a Unix socket. It does not connect yet.
+func New(socket string) *Client {
+	return NewWithDialer(func(ctx context.Context) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	})
+}
+
+// NewWithDialer returns a client that gets its connections from dial, such as
+// over TLS. Every call of dial must reach the same server.
+func NewWithDialer(dial func(context.Context) (net.Conn, error)) *Client {
+	return &Client{dial: dial, open: map[*conn]struct{}{}}
+}
+
+// Do sends any request that is answered by a single frame, and returns the
+// response of its type. The others have methods of their own.
+func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, error) {
+	switch request.(type) {
+	case *proto.HelloRequest, *proto.StreamRequest, *proto.AttachRequest, *proto.EventsRequest,
+		*proto.PutFilesRequest, *proto.GetFilesRequest, *proto.PullImageRequest:
+		t, _ := proto.TypeOf(request) // these are all known
+		return nil, fmt.Errorf("a %s request cannot be sent with Do; use Client.%[1]s", t)
+	}
+	return call[proto.Payload](ctx, c, request)
+}
+
+// Hello returns what the server said of itself when a connection opened. A
+// server that does not know Hello has the legacy feature and no Software.
+func (c *Client) Hello(ctx context.Context) (*proto.HelloResponse, error) {
+	cn, err := c.take(ctx, &proto.PingRequest{})
+	if err != nil {
+		return nil, err
+	}
+	defer c.release(cn)
+	return cn.greeting(), nil
+}
+
+// call sends a request and returns its only response.
+func call[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) (R, error) {
+	return follow(ctx, c, request, func(R) (bool, error) { return true, nil })
+}
+
+// send is call for a response that says nothing.
+func send(ctx context.Context, c *Client, request proto.Payload) error {
+	_, err := call[proto.Payload](ctx, c, request)
+	return err
+}
+
+// follow sends a request and passes each response to visit, until visit finds
+// the last. It returns that one.
+func follow[R proto.Payload](ctx context.Context, c *Client, request proto.Payload, visit func(R) (last bool, err error)) (R, error) {
+	var none R
+	x, err := c.begin(ctx, request, c.take)
+	if err != nil {
+		return none, err
+	}
+	defer x.end()
+	for {
+		response, err := receive[R](x)
+		if err != nil {
+			return none, err
+		}
+		last, err := visit(response)
+		if err != nil {
+			return none, err
+		}
+		if last {
+			x.complete = true
+			return response, nil
+		}
+	}
+}
