@@ -1,0 +1,106 @@
+package firewall
+
+import (
+	"context"
+	"errors"
+)
+
+// kernel keeps the kernel's rules in step with a plan. Only one goroutine uses
+// it at a time.
+type kernel struct {
+	options   Options
+	tools     *tools
+	revisions revisions
+	flows     *conntrack
+
+	plan plan // what the kernel is meant to hold
+	// doubtful is set when a command failed and may have done part of its work.
+	// Until the next repair, no change can be made as a mere difference.
+	doubtful bool
+	// unaudited is set from a repair until the flows it affects are deleted.
+	unaudited bool
+	// When verified is set, the kernel held the plan at revision.
+	verified bool
+	revision uint32
+}
+
+// apply makes next the plan. After an error the earlier plan stands, and the
+// next check restores it.
+func (k *kernel) apply(ctx context.Context, next plan) error {
+	if k.doubtful {
+		return k.repair(ctx, next)
+	}
+	changes := difference(k.plan.chains, next.chains)
+	err := k.tools.restore(ctx, changes)
+	if err == nil {
+		k.plan = next
+		if k.verified && len(changes) > 0 {
+			// If anyone else has committed too, the next check finds another number.
+			k.revision, k.verified = k.revisions.after(k.revision, len(changes))
+		}
+		return nil
+	}
+	k.doubtful, k.verified = true, false
+	if errors.Is(err, errHung) {
+		return err
+	}
+	return k.repair(ctx, next) // someone may have deleted our chains
+}
+
+// check repairs the rules if they may have changed behind our back.
+func (k *kernel) check(ctx context.Context) error {
+	if revision, err := k.revisions.current(); err == nil && k.verified && revision == k.revision {
+		return nil
+	}
+	return k.repair(ctx, k.plan)
+}
+
+// repair makes want the plan, whatever the kernel holds. It touches only the
+// chains that differ.
+func (k *kernel) repair(ctx context.Context, want plan) error {
+	k.verified = false
+	revision, revisionErr := k.revisions.current()
+	have, err := k.tools.save(ctx)
+	if err != nil {
+		return err
+	}
+	changes := difference(have, want.chains)
+	missing := changes.rehook(have)
+	if len(changes)+len(missing) == 0 {
+		k.plan, k.doubtful = want, false
+		k.revision, k.verified = revision, revisionErr == nil
+		return nil
+	}
+
+	k.doubtful, k.unaudited = true, true
+	if err := k.tools.restore(ctx, changes); err != nil {
+		return err
+	}
+	for _, h := range missing {
+		if err := k.tools.hook(ctx, h); err != nil {
+			return err
+		}
+	}
+	k.plan, k.doubtful = want, false
+	return nil
+}
+
+// audit deletes the flows that began under rules that have since been repaired.
+func (k *kernel) audit() error {
+	err := k.flows.delete(newAudit(k.plan, k.options, isLocal).wrong)
+	k.unaudited = err != nil
+	return err
+}
+
+// clear removes all of our chains and the jumps to them.
+func (k *kernel) clear(ctx context.Context) error {
+	have, err := k.tools.save(ctx)
+	if err != nil {
+		return err
+	}
+	changes := difference(have, nil)
+	for _, h := range hooks {
+		changes.unhook(have, h)
+	}
+	return k.tools.restore(ctx, changes)
+}

@@ -1,0 +1,86 @@
+package firewall
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Rules are spelt exactly as iptables-save prints them, so that the kernel's
+// can be compared with ours as text.
+
+// icmpCodeIs finds the code behind an IP header of any length. The icmp match
+// cannot test a code without a type.
+const icmpCodeIs = `"0x0>>0x16&0x3c@0x0>>0x10&0xff=`
+
+// lines returns r as rules of the chain named chainName.
+func (r Rule) lines(chainName string) []string {
+	accept := r.match() + "-j ACCEPT"
+	if !r.Log {
+		return []string{accept}
+	}
+	r.Protocol = tcp
+	return []string{r.match() + `-j LOG --log-prefix "` + chainName + ` "`, accept}
+}
+
+// match is empty or ends in a space.
+func (r Rule) match() string {
+	var b strings.Builder
+	prefix, isBlock := block(r.First, r.Last)
+	if isBlock && prefix.Bits() > 0 {
+		fmt.Fprintf(&b, "-d %s ", prefix)
+	}
+	if r.Protocol != anyProtocol {
+		fmt.Fprintf(&b, "-p %s ", r.Protocol)
+	}
+	if !isBlock {
+		fmt.Fprintf(&b, "-m iprange --dst-range %s-%s ", r.First, r.Last)
+	}
+	switch {
+	case r.LowPort == r.HighPort:
+		fmt.Fprintf(&b, "-m %s --dport %d ", r.Protocol, r.LowPort)
+	case !r.everyPort():
+		fmt.Fprintf(&b, "-m %s --dport %d:%d ", r.Protocol, r.LowPort, r.HighPort)
+	case r.Protocol != icmp:
+	case r.ICMPType != anyICMP && r.ICMPCode != anyICMP:
+		fmt.Fprintf(&b, "-m icmp --icmp-type %d/%d ", r.ICMPType, r.ICMPCode)
+	case r.ICMPType != anyICMP:
+		fmt.Fprintf(&b, "-m icmp --icmp-type %d ", r.ICMPType)
+	case r.ICMPCode != anyICMP:
+		fmt.Fprintf(&b, `-m u32 --u32 %s%#x" `, icmpCodeIs, r.ICMPCode)
+	}
+	return b.String()
+}
+
+// readRule is the inverse of lines for the ACCEPT rule. It reports false for
+// any other. The words are read loosely and then checked by spelling them anew.
+func readRule(line string) (Rule, bool) {
+	integer := func(s string) int64 {
+		n, _ := strconv.ParseInt(s, 0, 32)
+		return n
+	}
+	r := everything(anyProtocol)
+	words := strings.Fields(line)
+	for i := 0; i+1 < len(words); i += 2 {
+		switch value := words[i+1]; words[i] {
+		case "-p":
+			r.Protocol = protocol(value)
+		case "-d", "--dst-range":
+			r.First, r.Last, _ = parseNetwork(value)
+		case "--dport":
+			low, high, isRange := strings.Cut(value, ":")
+			if !isRange {
+				high = low
+			}
+			r.LowPort, r.HighPort = uint16(integer(low)), uint16(integer(high))
+		case "--icmp-type":
+			kind, code, hasCode := strings.Cut(value, "/")
+			if r.ICMPType = int32(integer(kind)); hasCode {
+				r.ICMPCode = int32(integer(code))
+			}
+		case "--u32":
+			r.ICMPCode = int32(integer(strings.TrimSuffix(strings.TrimPrefix(value, icmpCodeIs), `"`)))
+		}
+	}
+	return r, r.Validate() == nil && r.lines("")[0] == line
+}

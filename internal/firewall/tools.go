@@ -1,0 +1,140 @@
+package firewall
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-iptables/iptables"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+// errHung marks a command that was given up on. It may yet have had its effect.
+var errHung = errors.New("did not finish in time")
+
+// tools runs the iptables programs, each under a deadline.
+type tools struct {
+	timeout     time.Duration
+	restorePath string
+	savePath    string
+	legacy      bool
+	library     *iptables.IPTables
+	libraryBusy chan struct{} // holds a token while the library runs a command
+}
+
+func findTools(ctx context.Context, timeout time.Duration) (*tools, error) {
+	t := &tools{timeout: timeout, libraryBusy: make(chan struct{}, 1)}
+	path, err := lookPath("iptables")
+	if err != nil {
+		return nil, err
+	}
+	if t.restorePath, err = lookPath("iptables-restore"); err != nil {
+		return nil, err
+	}
+	if t.savePath, err = lookPath("iptables-save"); err != nil {
+		return nil, err
+	}
+	version, err := t.run(ctx, "", t.restorePath, "--version")
+	if err != nil {
+		return nil, err
+	}
+	t.legacy = !strings.Contains(version, "nf_tables")
+	return t, t.withLibrary(ctx, func() (err error) {
+		t.library, err = iptables.New(iptables.Path(path), iptables.Timeout(max(1, int(timeout.Seconds()))))
+		return err
+	})
+}
+
+func lookPath(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return "", fault.New(program+" is not in PATH", "install the iptables package, and have /usr/sbin in PATH")
+	}
+	return path, nil
+}
+
+// save reads all of the kernel's chains.
+func (t *tools) save(ctx context.Context) (ruleset, error) {
+	text, err := t.run(ctx, "", t.savePath)
+	return parseSave(text), err
+}
+
+// restore applies a batch, if it holds anything.
+func (t *tools) restore(ctx context.Context, b batch) error {
+	if len(b) == 0 {
+		return nil
+	}
+	_, err := t.run(ctx, b.String(), t.restorePath, "--noflush", "--wait")
+	return err
+}
+
+func (t *tools) hook(ctx context.Context, h hook) error {
+	return t.withLibrary(ctx, func() error {
+		return t.library.InsertUnique(h.from.table, h.from.name, 1, strings.Fields(h.rule())...)
+	})
+}
+
+func (t *tools) run(ctx context.Context, input, path string, args ...string) (string, error) {
+	// Loading every rule of a full host takes longer than any one request.
+	timeout := t.timeout + time.Duration(strings.Count(input, "\n"))*time.Millisecond
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errHung)
+	defer cancel()
+
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
+	// The program may be a wrapper, so the deadline ends its whole group.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+
+	program := filepath.Base(path)
+	switch err := cmd.Run(); {
+	case err == nil:
+		return stdout.String(), nil
+	case ctx.Err() != nil:
+		return "", interrupted(ctx, program)
+	case stderr.Len() > 0:
+		return "", fmt.Errorf("%s: %w: %.400s", program, err, strings.Join(strings.Fields(stderr.String()), " "))
+	default:
+		return "", fmt.Errorf("%s: %w", program, err)
+	}
+}
+
+// withLibrary runs a call that cannot be cancelled. One that hangs is left
+// behind, and no other starts until it has returned.
+func (t *tools) withLibrary(ctx context.Context, call func() error) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, t.timeout, errHung)
+	defer cancel()
+	select {
+	case t.libraryBusy <- struct{}{}:
+	case <-ctx.Done():
+		return interrupted(ctx, "iptables")
+	}
+	result := make(chan error, 1)
+	go func() {
+		result <- call()
+		<-t.libraryBusy
+	}()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return interrupted(ctx, "iptables")
+	}
+}
+
+func interrupted(ctx context.Context, program string) error {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, errHung) {
+		return fault.Advise(fmt.Errorf("%s %w", program, cause), "see whether another program holds /run/xtables.lock, then try again")
+	}
+	return fmt.Errorf("%s: %w", program, cause)
+}

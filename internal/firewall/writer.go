@@ -1,0 +1,139 @@
+package firewall
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"time"
+)
+
+const (
+	// checkInterval bounds how long a flush goes unnoticed.
+	checkInterval = time.Second
+	// removalInterval spaces batches of removals. Each scans the kernel's table
+	// of connections and keeps nf_tables locked for an RCU grace period, however
+	// many containers it is for.
+	removalInterval = 100 * time.Millisecond
+)
+
+// change is a request to the writer: a new policy, or the removal of one.
+type change struct {
+	policy Policy
+	remove bool
+
+	// Set before done is closed.
+	previous Policy
+	err      error
+	done     chan struct{}
+}
+
+// write is the only goroutine that changes rules. Changes that arrive while a
+// command runs share the next one, so none waits for more than that.
+func (f *Firewall) write(ctx context.Context) {
+	checks := time.NewTicker(checkInterval)
+	defer checks.Stop()
+	removals, pause := f.removals, (<-chan time.Time)(nil)
+	for {
+		select {
+		case c := <-f.updates:
+			f.update(ctx, gather(c, f.updates))
+		case c := <-removals:
+			f.remove(ctx, gather(c, f.removals))
+			removals, pause = nil, time.After(removalInterval)
+		case <-pause:
+			removals = f.removals
+		case <-checks.C:
+			f.check(ctx)
+			checks.Reset(checkInterval) // a check that hung leaves requests their turn
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// gather returns first and all that are waiting behind it.
+func gather(first *change, queue <-chan *change) []*change {
+	changes := []*change{first}
+	for {
+		select {
+		case c := <-queue:
+			changes = append(changes, c)
+		default:
+			return changes
+		}
+	}
+}
+
+func (f *Firewall) update(ctx context.Context, changes []*change) {
+	f.commit(ctx, changes)
+	finish(changes)
+}
+
+func (f *Firewall) remove(ctx context.Context, changes []*change) {
+	// A container that never had a policy needs no iptables, working or not.
+	var ruled []*change
+	addresses := map[netip.Addr]bool{}
+	for _, c := range changes {
+		addresses[c.policy.Address] = true
+		if _, known := f.kernel.plan.policies[c.policy.ID]; known {
+			ruled = append(ruled, c)
+		}
+	}
+	if len(ruled) > 0 {
+		f.commit(ctx, ruled)
+	}
+	// On a busy host the scan is long, and other changes need not wait for it.
+	f.running.Go(func() {
+		err := f.kernel.flows.delete(involving(addresses))
+		for _, c := range changes {
+			c.err = errors.Join(c.err, err)
+		}
+		finish(changes)
+	})
+}
+
+// commit applies the changes with one command, and records their outcome.
+func (f *Firewall) commit(ctx context.Context, changes []*change) {
+	next := f.kernel.plan.clone()
+	for _, c := range changes {
+		c.previous = next.policies[c.policy.ID]
+		if c.remove {
+			next.forget(c.policy.ID)
+		} else {
+			next.set(c.policy)
+		}
+	}
+	err := f.kernel.apply(ctx, next)
+	if err != nil && len(changes) > 1 && !errors.Is(err, errHung) {
+		// A rule that this kernel cannot load must fail only its own request.
+		half := len(changes) / 2
+		f.commit(ctx, changes[:half])
+		f.commit(ctx, changes[half:])
+		return
+	}
+	for _, c := range changes {
+		c.err = err
+		if _, known := f.kernel.plan.policies[c.policy.ID]; err != nil && !known {
+			// Its rules may be in the kernel all the same, so its removal must look.
+			f.kernel.plan.set(Policy{ID: c.policy.ID, Address: c.policy.Address})
+		}
+	}
+}
+
+func finish(changes []*change) {
+	for _, c := range changes {
+		close(c.done)
+	}
+}
+
+func (f *Firewall) check(ctx context.Context) {
+	err := f.kernel.check(ctx)
+	if err == nil && f.kernel.unaudited {
+		f.log.Warn("firewall rules had changed and are restored")
+		err = f.kernel.audit()
+	}
+	if err != nil && !f.failing && ctx.Err() == nil {
+		f.log.Error("cannot check or restore the firewall rules; trying again every second", "error", err)
+	}
+	f.failing = err != nil
+}
