@@ -1,0 +1,135 @@
+package cgroup
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+const (
+	// MinMemory leaves room for init and a shell.
+	MinMemory = 4 << 20
+	// UnlimitedMemory is what v1 reports for no limit, and so what clients expect.
+	UnlimitedMemory = 9223372036854771712
+)
+
+// RoundMemory returns the limit that SetMemory would put in force, or its
+// reason for refusing any group that limit.
+func RoundMemory(bytes uint64) (uint64, error) {
+	if bytes < MinMemory {
+		return 0, fault.Advise(fmt.Errorf("memory limit of %d bytes is too low", bytes),
+			fmt.Sprintf("ask for at least %d bytes", MinMemory))
+	}
+	page := uint64(os.Getpagesize())
+	if bytes > UnlimitedMemory-page {
+		return UnlimitedMemory, nil
+	}
+	return (bytes + page - 1) / page * page, nil
+}
+
+// SetMemory limits memory and swap together to bytes, rounded up to a page. A
+// limit below what the processes hold and cannot give back is refused, and the
+// old one stands.
+func (g Group) SetMemory(bytes uint64) error {
+	limit, err := RoundMemory(bytes)
+	if err != nil {
+		return err
+	}
+	set := g.setMemoryV1
+	if g.v2() {
+		set = g.setMemoryV2
+	}
+	if err = set(limit); errors.Is(err, unix.EBUSY) {
+		return fault.Advise(fmt.Errorf("memory limit of %d bytes is below what the container uses", limit),
+			"end some of its processes, or ask for more")
+	}
+	return err
+}
+
+// Memory returns the memory limit.
+func (g Group) Memory() (uint64, error) {
+	name := "memory.limit_in_bytes"
+	if g.v2() {
+		name = "memory.max"
+	}
+	limit, err := readNumber(g.file(memory, name))
+	if limit > UnlimitedMemory-uint64(os.Getpagesize()) {
+		limit = UnlimitedMemory
+	}
+	return limit, err
+}
+
+func (g Group) setMemoryV1(limit uint64) error {
+	ram, both := g.file(memory, "memory.limit_in_bytes"), g.file(memory, "memory.memsw.limit_in_bytes")
+	oldBoth, err := readNumber(both)
+	if gone(err) {
+		// Swap is not accounted on this host, so keep the group out of it.
+		if err := write(g.file(memory, "memory.swappiness"), "0"); err != nil {
+			return err
+		}
+		return write(ram, decimal(limit))
+	} else if err != nil {
+		return err
+	}
+	// The kernel keeps the limit on memory within that on memory and swap.
+	first, second := ram, both
+	if limit > oldBoth {
+		first, second = both, ram
+	}
+	old, err := read(first)
+	if err != nil {
+		return err
+	}
+	if err := write(first, decimal(limit)); err != nil {
+		return err
+	}
+	if err := write(second, decimal(limit)); err != nil {
+		return errors.Join(err, write(first, old))
+	}
+	return nil
+}
+
+func (g Group) setMemoryV2(limit uint64) error {
+	// v2 limits swap separately, so the only way to bound the sum is no swap.
+	ram, swap := decimal(limit), "0"
+	if limit == UnlimitedMemory {
+		ram, swap = "max", "max"
+	}
+	old, err := g.Memory()
+	if err != nil {
+		return err
+	}
+	if limit < old {
+		// Where v1 refuses, v2 would kill. Refuse here too.
+		stat, err := g.memoryStatV2()
+		if err != nil {
+			return err
+		}
+		if stat["rss"]+stat["shmem"]+stat["swap"] > limit {
+			return unix.EBUSY
+		}
+	}
+	if err := write(g.file(unified, "memory.swap.max"), swap); err != nil && !gone(err) {
+		return err
+	}
+	return write(g.file(unified, "memory.max"), ram)
+}
+
+// OOMKills counts the group's processes that the kernel has killed for lack of
+// memory. The count rises before the victim gets its signal, so whoever sees
+// the exit also sees the count.
+func (g Group) OOMKills() (uint64, error) {
+	table, err := readTable(g.oomFile())
+	return table["oom_kill"], err
+}
+
+func (g Group) oomFile() string {
+	if g.v2() {
+		return g.file(unified, "memory.events")
+	}
+	return g.file(memory, "memory.oom_control")
+}

@@ -1,0 +1,160 @@
+package cgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	procsFile = "cgroup.procs"
+	// pidfdBatch bounds the descriptors that one Signal holds at a time.
+	pidfdBatch = 128
+	// killFreezeWait bounds Kill's wait for a freeze, which one process in
+	// uninterruptible sleep can hold up for good.
+	killFreezeWait = time.Second
+)
+
+// Procs returns the group's processes in ascending order. A group that does
+// not exist has none.
+func (g Group) Procs() ([]int, error) { return readProcs(g.file(pids, procsFile)) }
+
+// Holds reports whether process pid is in the group.
+func (g Group) Holds(pid int) bool {
+	procs, _ := g.Procs()
+	return slices.Contains(procs, pid)
+}
+
+// Signal sends sig to every process but spare, and returns how many got it.
+func (g Group) Signal(sig syscall.Signal, spare int) (signalled int, err error) {
+	return signalAll(g.file(pids, procsFile), sig, spare)
+}
+
+// Kill kills every process but spare (0 spares none) and returns when they are
+// gone. It leaves the group thawed.
+func (g Group) Kill(ctx context.Context, spare int) error {
+	var doomed []int // sent SIGKILL already, and so unable to fork
+	err := poll(ctx, func() (bool, error) {
+		procs, err := g.Procs()
+		if err != nil {
+			return false, err
+		}
+		procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == spare })
+		if len(procs) == 0 {
+			return true, g.thawIfPresent()
+		}
+		forking := doomed != nil && slices.ContainsFunc(procs, func(pid int) bool { return !listed(doomed, pid) })
+		doomed = procs
+		return false, g.killOnce(ctx, spare, forking)
+	})
+	if err != nil {
+		return fmt.Errorf("kill the processes of cgroup %s: %w", g.Path, err)
+	}
+	return nil
+}
+
+// killOnce sends one round of SIGKILL. Processes that fork faster than they
+// can be listed are frozen for it.
+func (g Group) killOnce(ctx context.Context, spare int, forking bool) error {
+	if g.v2() && spare == 0 && write(g.file(unified, "cgroup.kill"), "1") == nil {
+		return g.thawIfPresent()
+	}
+	if forking {
+		ctx, cancel := context.WithTimeout(ctx, killFreezeWait)
+		_ = g.awaitFrozen(ctx) // even half a freeze slows them; the next round finds the rest
+		cancel()
+	}
+	_, err := g.Signal(unix.SIGKILL, spare)
+	// On v1 a frozen process dies only once thawed. Thawing after the signal
+	// keeps a paused container from running again.
+	return errors.Join(err, g.thawIfPresent())
+}
+
+func readProcs(file string) ([]int, error) {
+	text, err := read(file)
+	if gone(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	var procs []int
+	for field := range strings.FieldsSeq(text) {
+		pid, err := strconv.Atoi(field)
+		if err != nil {
+			return nil, fmt.Errorf("read %s: %w", file, err)
+		}
+		if pid > 0 { // a process outside our PID namespace reads as 0
+			procs = append(procs, pid)
+		}
+	}
+	slices.Sort(procs)
+	return slices.Compact(procs), nil
+}
+
+func listed(sorted []int, pid int) bool {
+	_, found := slices.BinarySearch(sorted, pid)
+	return found
+}
+
+func signalAll(file string, sig syscall.Signal, spare int) (signalled int, err error) {
+	procs, err := readProcs(file)
+	if err != nil {
+		return 0, err
+	}
+	procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == spare })
+	for len(procs) > 0 {
+		tried, sent, err := signalSome(file, sig, procs)
+		signalled += sent
+		if err != nil {
+			return signalled, err
+		}
+		procs = procs[tried:]
+	}
+	return signalled, nil
+}
+
+// signalSome signals the first few of procs. It pins each by a pidfd and then
+// reads the list again: if a pid is still listed, its pidfd is either that
+// member or a process that has ended, never a stranger who got the number.
+func signalSome(file string, sig syscall.Signal, procs []int) (tried, sent int, err error) {
+	pinned := make(map[int]int)
+	defer func() {
+		for _, fd := range pinned {
+			_ = unix.Close(fd)
+		}
+	}()
+	for _, pid := range procs[:min(len(procs), pidfdBatch)] {
+		// An ended process gives ESRCH; a pid that now names a thread gives
+		// EINVAL or ENOENT, by kernel version.
+		switch fd, err := unix.PidfdOpen(pid, 0); {
+		case err == nil:
+			pinned[pid] = fd
+		case !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT):
+			return 0, 0, fmt.Errorf("open process %d: %w", pid, err)
+		}
+		tried++
+	}
+	members, err := readProcs(file)
+	if err != nil {
+		return 0, 0, err
+	}
+	for _, pid := range procs[:tried] {
+		fd, ok := pinned[pid]
+		if !ok || !listed(members, pid) {
+			continue
+		}
+		if err := unix.PidfdSendSignal(fd, sig, nil, 0); err == nil {
+			sent++
+		} else if !errors.Is(err, unix.ESRCH) {
+			return 0, sent, fmt.Errorf("signal process %d: %w", pid, err)
+		}
+	}
+	return tried, sent, nil
+}

@@ -1,0 +1,209 @@
+package disk
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+func (v *Volume) imagePath() string { return filepath.Join(v.dir, "disk.img") }
+
+// loopLink is a symbolic link to the loop device that the image was last given.
+func (v *Volume) loopLink() string { return filepath.Join(v.dir, "disk.loop") }
+
+func (v *Volume) createImage() error {
+	t, err := v.manager.template(v.kind)
+	if err != nil {
+		return err
+	}
+	image, err := os.OpenFile(v.imagePath(), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = image.Close() }()
+	if err := t.writeTo(image); err != nil {
+		return err
+	}
+	return v.attachAndMount(image)
+}
+
+func (v *Volume) remountImage() error {
+	image, err := os.OpenFile(v.imagePath(), os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = image.Close() }()
+	// A running container still has the filesystem mounted. Through the same
+	// device the kernel shares it; through another it would corrupt it.
+	device, err := os.Readlink(v.loopLink())
+	if errors.Is(err, fs.ErrNotExist) {
+		return v.attachAndMount(image)
+	} else if err != nil {
+		return err
+	}
+	loop, err := reopenLoop(device, image)
+	if errors.Is(err, errDetached) {
+		return v.attachAndMount(image)
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = loop.Close() }()
+	return v.mount(loop)
+}
+
+// attachAndMount records the device before it mounts. Until then only our
+// descriptor holds the device, so a crash leaves none that is not recorded.
+func (v *Volume) attachAndMount(image *os.File) error {
+	loop, err := attachLoop(image)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = loop.Close() }()
+	if err := removeFile(v.loopLink()); err != nil {
+		return err
+	}
+	if err := os.Symlink(loop.Name(), v.loopLink()); err != nil {
+		return err
+	}
+	return v.mount(loop)
+}
+
+func (v *Volume) mount(loop *os.File) error {
+	mount, err := mountDetached(loop, v.kind)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = mount.Close() }()
+	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, v.path(), unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &fs.PathError{Op: "mount", Path: v.path(), Err: err}
+	}
+	return nil
+}
+
+func mountDetached(loop *os.File, kind Kind) (*os.File, error) {
+	options := []string{
+		"nobarrier",                 // containers do not outlive the boot, so nothing needs flushing
+		"discard",                   // deleted files give their space back to the depot
+		"noinit_itable",             // holes already read as zeros
+		"no_prefetch_block_bitmaps", // would cost megabytes of kernel memory for each image
+	}
+	if kind == QuotaImage {
+		options = append(options, "prjquota")
+	}
+	fail := func(err error) (*os.File, error) {
+		return nil, fmt.Errorf("mount %s as ext4: %w", loop.Name(), err)
+	}
+	config, err := unix.Fsopen("ext4", unix.FSOPEN_CLOEXEC)
+	if err != nil {
+		return fail(err)
+	}
+	defer func() { _ = unix.Close(config) }()
+	if err := unix.FsconfigSetString(config, "source", loop.Name()); err != nil {
+		return fail(err)
+	}
+	for _, option := range options {
+		if err := unix.FsconfigSetFlag(config, option); err != nil {
+			return fail(fmt.Errorf("option %s: %w", option, err))
+		}
+	}
+	if err := unix.FsconfigCreate(config); err != nil {
+		return fail(err)
+	}
+	mount, err := unix.Fsmount(config, unix.FSMOUNT_CLOEXEC, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+	if err != nil {
+		return fail(err)
+	}
+	return os.NewFile(uintptr(mount), loop.Name()), nil
+}
+
+// removeImage detaches lazily, since a reader on the host may have a log open.
+// The loop device frees itself when the last user goes.
+func (v *Volume) removeImage() error {
+	err := unix.Unmount(v.path(), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+		return &fs.PathError{Op: "unmount", Path: v.path(), Err: err}
+	}
+	return errors.Join(removeFile(v.imagePath()), removeFile(v.loopLink()))
+}
+
+// fitImage returns the byte limit to enforce when asked for limit.
+func (v *Volume) fitImage(limit uint64) (uint64, error) {
+	info, err := os.Stat(v.imagePath())
+	if err != nil {
+		return 0, err
+	}
+	capacity := uint64(capacityOf(info.Size()))
+	if limit > capacity {
+		return 0, fault.Advise(fmt.Errorf("disk limit of %d bytes is above the container's disk size of %d", limit, capacity),
+			"ask for less, or raise server.quota.image_size and create the container again")
+	}
+	return cmp.Or(limit, capacity), nil
+}
+
+// holdBack limits the ext4 filesystem at top by reserving all its other blocks.
+// Unlike the blocks reserved for root, no user or capability reaches these.
+func holdBack(top *os.File, limit uint64) error {
+	var stat unix.Stat_t
+	var space unix.Statfs_t
+	if err := cmp.Or(unix.Fstat(int(top.Fd()), &stat), unix.Fstatfs(int(top.Fd()), &space)); err != nil {
+		return &fs.PathError{Op: "stat", Path: top.Name(), Err: err}
+	}
+	device, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
+	if err != nil {
+		return err
+	}
+	if unix.Major(stat.Dev) != loopMajor {
+		return fmt.Errorf("%s is on %s, not on its image", top.Name(), filepath.Base(device))
+	}
+	reserved := space.Blocks - min(limit/blockSize, space.Blocks)
+	control := filepath.Join("/sys/fs/ext4", filepath.Base(device), "reserved_clusters")
+	return os.WriteFile(control, strconv.AppendUint(nil, reserved, 10), 0)
+}
+
+func imageUsage(top *os.File) (bytes, inodes uint64, err error) {
+	const reservedInodes = 10 // ext4's own, which always count as used
+	var space unix.Statfs_t
+	if err := unix.Fstatfs(int(top.Fd()), &space); err != nil {
+		return 0, 0, &fs.PathError{Op: "statfs", Path: top.Name(), Err: err}
+	}
+	return (space.Blocks - space.Bfree) * blockSize, space.Files - space.Ffree - reservedInodes, nil
+}
+
+// tryImage mounts and limits a small image in memory, attached nowhere.
+func tryImage(kind Kind) error {
+	image, err := format(kind, capacityUnit)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = image.Close() }()
+	loop, err := attachLoop(image)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = loop.Close() }()
+	mount, err := mountDetached(loop, kind)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = mount.Close() }()
+	top, err := openDir(int(mount.Fd()), ".")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = top.Close() }()
+	if kind == Image {
+		return holdBack(top, capacityUnit)
+	}
+	if !enforcesProjects(top) {
+		return errors.New("project quotas are not enforced")
+	}
+	return setQuota(top, 1, Limits{BytesHard: capacityUnit})
+}

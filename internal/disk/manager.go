@@ -1,0 +1,123 @@
+// Package disk gives each container a directory whose size and inodes are
+// counted by the kernel and can be limited at any time. It uses the depot's
+// project quotas if it has them, and otherwise a sparse ext4 image for each
+// container, so the operator has nothing to set up.
+package disk
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+// Kind is how a volume is accounted and limited. A volume keeps its kind for life.
+type Kind string
+
+// The kinds of volume.
+const (
+	// None is a plain directory, with no accounting.
+	None Kind = "none"
+	// Project is a directory under a project quota of the depot's filesystem.
+	Project Kind = "project"
+	// QuotaImage is an ext4 image with a project quota inside.
+	QuotaImage Kind = "quota-image"
+	// Image is an ext4 image that holds back the blocks past its limit, for
+	// kernels without quota support. It cannot limit inodes.
+	Image Kind = "image"
+)
+
+// Options configure a Manager.
+type Options struct {
+	Depot string
+	// Enabled is false when disks are neither limited nor measured.
+	Enabled bool
+	// ImageSize is the most that a new image can hold, in bytes.
+	ImageSize int64
+	Log       *slog.Logger
+}
+
+// Manager makes volumes. It is safe for concurrent use.
+type Manager struct {
+	opts Options
+
+	mu        sync.Mutex // guards the fields below
+	kind      Kind       // "" until probed
+	templates map[Kind]*template
+}
+
+// New returns a Manager. It changes nothing on disk.
+func New(opts Options) (*Manager, error) {
+	if opts.Enabled && (opts.ImageSize <= 0 || opts.ImageSize > maxCapacity) {
+		return nil, fault.Advise(fmt.Errorf("disk image size of %d bytes is out of range", opts.ImageSize),
+			fmt.Sprintf("set server.quota.image_size to at most %dG", maxCapacity>>30))
+	}
+	if opts.Log == nil {
+		opts.Log = slog.New(slog.DiscardHandler)
+	}
+	return &Manager{opts: opts, templates: make(map[Kind]*template)}, nil
+}
+
+// Kind returns the best kind that this host supports, which new volumes should
+// get. The depot must exist. The first successful call finds out by trying.
+func (m *Manager) Kind() (Kind, error) {
+	if !m.opts.Enabled {
+		return None, nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.kind == "" {
+		kind, err := m.probe()
+		if err != nil {
+			return "", err
+		}
+		m.opts.Log.Info("disk limits ready", "kind", kind)
+		m.kind = kind
+	}
+	return m.kind, nil
+}
+
+// probe needs m.mu held.
+func (m *Manager) probe() (Kind, error) {
+	depot, err := os.Open(m.opts.Depot)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = depot.Close() }()
+	if enforcesProjects(depot) {
+		return Project, nil
+	}
+	if err = tryImage(QuotaImage); err == nil {
+		return QuotaImage, nil
+	}
+	m.opts.Log.Debug("no quotas inside images", "error", err)
+	if err = tryImage(Image); err == nil {
+		return Image, nil
+	}
+	advice := "mount the depot with prjquota, or set server.quota.disk_quota_enabled to false"
+	if own := fault.Advice(err); own != "" {
+		advice = own + ", " + advice
+	}
+	return "", fault.Advise(fmt.Errorf("disk limits do not work on this host: %w", err), advice)
+}
+
+func (m *Manager) template(kind Kind) (*template, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.templates[kind] == nil {
+		t, err := newTemplate(kind, m.opts.ImageSize)
+		if err != nil {
+			return nil, err
+		}
+		m.templates[kind] = t
+	}
+	return m.templates[kind], nil
+}
+
+// Volume returns the volume in the container directory dir, made or not.
+// project must be above 0 and differ from that of every other container.
+func (m *Manager) Volume(dir string, kind Kind, project uint32) *Volume {
+	return &Volume{manager: m, dir: dir, kind: kind, project: project}
+}

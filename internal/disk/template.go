@@ -1,0 +1,145 @@
+package disk
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+const (
+	blockSize     = 4096
+	bytesPerInode = 16 << 10
+	minInodes     = 1 << 18 // above the 200,000 that the DEA asks for
+	capacityUnit  = 1 << 20
+	maxCapacity   = 8 << 40 // block numbers have 32 bits
+	formatTimeout = time.Minute
+
+	// An image is larger than its capacity by a part and a constant, which
+	// cover the inode tables and other metadata. Existing images depend on both.
+	overheadPart = 32
+	overheadBase = 128 << 20
+)
+
+func imageSizeOf(capacity int64) int64 { return capacity + capacity/overheadPart + overheadBase }
+
+func capacityOf(imageSize int64) int64 {
+	return (imageSize - overheadBase) / (overheadPart + 1) * overheadPart
+}
+
+// template is an empty filesystem, held as the few blocks that are not zero.
+// Writing those is far quicker than running mke2fs for each container.
+type template struct {
+	size    int64
+	extents []extent
+}
+
+type extent struct {
+	offset int64
+	data   []byte
+}
+
+func newTemplate(kind Kind, capacity int64) (*template, error) {
+	capacity = (capacity + capacityUnit - 1) / capacityUnit * capacityUnit
+	image, err := format(kind, capacity)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = image.Close() }()
+
+	t := &template{size: imageSizeOf(capacity)}
+	block, zeros := make([]byte, blockSize), make([]byte, blockSize)
+	for offset := int64(0); ; offset += blockSize {
+		if offset, err = image.Seek(offset, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			return t, nil
+		} else if err != nil {
+			return nil, err
+		}
+		if _, err := image.ReadAt(block, offset); err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(block, zeros) {
+			t.add(offset, block)
+		}
+	}
+}
+
+func (t *template) add(offset int64, block []byte) {
+	if n := len(t.extents); n == 0 || t.extents[n-1].offset+int64(len(t.extents[n-1].data)) != offset {
+		t.extents = append(t.extents, extent{offset: offset})
+	}
+	last := &t.extents[len(t.extents)-1]
+	last.data = append(last.data, block...)
+}
+
+func (t *template) writeTo(image *os.File) error {
+	if err := image.Truncate(t.size); err != nil {
+		return err
+	}
+	for _, e := range t.extents {
+		if _, err := image.WriteAt(e.data, e.offset); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// format returns a file in memory that holds an empty filesystem.
+func format(kind Kind, capacity int64) (*os.File, error) {
+	fd, err := unix.MemfdCreate("warden-disk", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("make a file in memory: %w", err)
+	}
+	image := os.NewFile(uintptr(fd), "disk template")
+	if err = image.Truncate(imageSizeOf(capacity)); err == nil {
+		err = mke2fs(image, kind, capacity)
+	}
+	if err != nil {
+		_ = image.Close()
+		return nil, err
+	}
+	return image, nil
+}
+
+func mke2fs(image *os.File, kind Kind, capacity int64) error {
+	// "none" sets the host's mke2fs.conf aside. There is no journal and no
+	// spare superblock, since no image is ever mounted after a power cut.
+	features := "none,sparse_super,sparse_super2,large_file,huge_file,filetype,dir_index,dir_nlink," +
+		"ext_attr,extent,extra_isize,flex_bg,uninit_bg"
+	extended := "num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0"
+	if kind == QuotaImage {
+		features += ",quota,project"
+		extended += ",quotatype=prjquota"
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), formatTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, findMke2fs(), "-q", "-F", "-m", "0", "-O", features, "-E", extended,
+		"-b", strconv.Itoa(blockSize), "-I", "256", "-N", strconv.FormatInt(max(capacity/bytesPerInode, minInodes), 10),
+		"-G", "65536", // all metadata in one place, so that few blocks are written
+		"/proc/self/fd/3")
+	cmd.ExtraFiles = []*os.File{image}
+	if output, err := cmd.CombinedOutput(); errors.Is(err, exec.ErrNotFound) {
+		return fault.New("mke2fs is not installed", "install e2fsprogs")
+	} else if err != nil {
+		return fmt.Errorf("mke2fs: %w: %s", err, bytes.Join(bytes.Fields(output), []byte(" ")))
+	}
+	return nil
+}
+
+// findMke2fs also looks where a PATH inherited through su does not.
+func findMke2fs() string {
+	for _, name := range []string{"mke2fs", "/usr/sbin/mke2fs", "/sbin/mke2fs"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	return "mke2fs"
+}
