@@ -54,6 +54,10 @@ func mountPrivate() error {
 		return fmt.Errorf("mount /proc: %w", err)
 	}
 
+	if err := MountSysfs(); err != nil {
+		return err
+	}
+
 	// An empty /run hides the machine's systemd, syslog and xtables lock. Only
 	// the resolver's file, which often lives there, is carried over.
 	resolver, _ := filepath.EvalSymlinks("/etc/resolv.conf")
@@ -65,6 +69,39 @@ func mountPrivate() error {
 		return nil
 	}
 	return errors.Join(os.MkdirAll(filepath.Dir(resolver), 0o755), os.WriteFile(resolver, servers, 0o644))
+}
+
+// MountSysfs replaces /sys with one that shows the links of the calling thread's
+// network namespace. The thread must be in a private mount namespace.
+func MountSysfs() error {
+	return Preserving(cgroupRoot, func() error {
+		if err := unix.Unmount("/sys", unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount /sys: %w", err)
+		}
+		if err := unix.Mount("sysfs", "/sys", "sysfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+			return fmt.Errorf("mount /sys: %w", err)
+		}
+		return nil
+	})
+}
+
+// Preserving calls cover, which mounts over a parent of dir, and puts dir back.
+func Preserving(dir string, cover func() error) error {
+	tree, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return fmt.Errorf("clone %s: %w", dir, err)
+	}
+	defer unix.Close(tree)
+	if err := cover(); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, dir, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return fmt.Errorf("put back %s: %w", dir, err)
+	}
+	return nil
 }
 
 // enterCgroup moves this process into the child of its cgroup that the
