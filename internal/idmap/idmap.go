@@ -44,3 +44,14 @@ func (m Map) Host(id uint32) uint32 {
 		return m.Block + Nobody
 	}
 }
+
+// Has reports whether a host id is the container's alone.
+func (m Map) Has(host uint32) bool {
+	return host == m.UID || host >= m.Block && host-m.Block < BlockSize
+}
+
+// Owner returns the host uid that owns the container's user namespace, so that
+// the kernel's per-user allowances are the container's alone. It is the id in
+// the block that vcap's displaces, which nothing inside can become; where vcap
+// displaces none, it is the block's last.
+func (m Map) Owner() uint32 { return m.Block + min(m.UID, BlockSize-1) }
