@@ -1,0 +1,32 @@
+// Package exchange is what a hook sees of the connection that its request came on.
+package exchange
+
+import (
+	"context"
+	"io"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/proto"
+)
+
+// A Peer is the client's end of one request.
+type Peer interface {
+	// Features returns what the client and the server both speak.
+	Features() compat.Features
+	// Context ends when the client hangs up.
+	Context() context.Context
+	// Wait is Context for a request that may last for ever. From this call on,
+	// a drain closes the connection instead of waiting for the request.
+	Wait() context.Context
+	// Send writes a frame ahead of the response.
+	Send(proto.Payload) error
+	// Next takes the connection's next request, which the response then answers.
+	Next() (proto.Payload, error)
+	// Append adds a string field to the response without holding it in memory.
+	Append(field protowire.Number, content *io.SectionReader)
+	// Finally calls f when the exchange is over, and says whether the client
+	// was sent the whole response.
+	Finally(f func(delivered bool))
+}
