@@ -105,10 +105,17 @@ func (c *conntrack) delete(pick flowFilter) (err error) {
 	return nil
 }
 
-// isLocal reports whether a is one of the host's addresses.
-func isLocal(a netip.Addr) bool {
-	routes, err := netlink.RouteGet(a.AsSlice())
-	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+// hostAddresses remembers, for one scan, which addresses are the host's own.
+type hostAddresses map[netip.Addr]bool
+
+func (h hostAddresses) has(a netip.Addr) bool {
+	local, known := h[a]
+	if !known {
+		routes, err := netlink.RouteGet(a.AsSlice())
+		local = err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+		h[a] = local
+	}
+	return local
 }
 
 // involving picks every flow of the given addresses.
@@ -125,10 +132,11 @@ func outdated(previous, next Policy) flowFilter {
 	if len(removed)+len(addedUDP) == 0 {
 		return nil
 	}
+	host := hostAddresses{}
 	return func(f flow) bool {
 		if f.redirected() {
 			return f.deliveredTo.Addr() == next.Address && slices.Contains(removed, f.mapping())
 		}
-		return slices.ContainsFunc(addedUDP, f.bypasses) && isLocal(f.destination.Addr())
+		return slices.ContainsFunc(addedUDP, f.bypasses) && host.has(f.destination.Addr())
 	}
 }

@@ -87,7 +87,7 @@ func (k *kernel) repair(ctx context.Context, want plan) error {
 
 // audit deletes the flows that began under rules that have since been repaired.
 func (k *kernel) audit() error {
-	err := k.flows.delete(newAudit(k.plan, k.options, isLocal).wrong)
+	err := k.flows.delete(newAudit(k.plan, k.options, hostAddresses{}.has).wrong)
 	k.unaudited = err != nil
 	return err
 }
