@@ -56,7 +56,7 @@ func (in *input) ready() {
 	p := &in.queue[0]
 	finished, err := in.write(p)
 	if errors.Is(err, unix.EAGAIN) {
-		err = in.hungUp()
+		err = nil
 	}
 	if finished {
 		last := p.Close
@@ -72,16 +72,6 @@ func (in *input) ready() {
 	if err != nil {
 		in.close()
 	}
-}
-
-// hungUp tells a terminal that nobody has open from one that is merely full.
-// Writes fail alike on both, but the first polls as ready for ever.
-func (in *input) hungUp() error {
-	state := []unix.PollFd{{Fd: int32(in.fd)}}
-	if n, _ := unix.Poll(state, 0); n > 0 {
-		return unix.EPIPE
-	}
-	return nil
 }
 
 func (in *input) write(p *parcel) (finished bool, err error) {

@@ -20,6 +20,8 @@ type job struct {
 	// verdict is the pipe that the child closes by exec, or tells a failure on.
 	verdict int
 	timer   int
+	// slave keeps the job's terminal from reading as closed between one open and the next.
+	slave   int
 	output  [2]stream
 	input   input
 	watched bool // the server waits to hear of new output
@@ -44,7 +46,7 @@ func (f failure) failed() bool { return f.step != initwire.StepNone }
 
 // start makes a job and has run fork its process.
 func (d *daemon) start(launch *initwire.Launch, needs initwire.Mask, files []int, run func(*job) failure) {
-	j := &job{d: d, launch: launch, verdict: none, timer: none, exit: initwire.Exited{Job: launch.Job}}
+	j := &job{d: d, launch: launch, verdict: none, timer: none, slave: none, exit: initwire.Exited{Job: launch.Job}}
 	j.input = input{job: j, fd: none}
 	for i := range j.output {
 		j.output[i] = stream{job: j, source: none, spool: none}
@@ -85,6 +87,7 @@ func (j *job) closeControls() {
 	j.d.poller.close(&j.verdict)
 	j.d.poller.close(&j.timer)
 	j.input.close()
+	closeFD(&j.slave)
 }
 
 // hearVerdict reports whether the job started, if the child has said by now.
@@ -116,10 +119,10 @@ func (j *job) finish(status unix.WaitStatus) {
 		j.exit.Code = uint8(status.ExitStatus())
 		j.exit.TimedOut = false // it beat the signal
 	}
-	j.closeControls()
 	for i := range j.output {
 		j.output[i].finish()
 	}
+	j.closeControls()
 	j.d.report(&j.exit)
 }
 

@@ -149,9 +149,6 @@ func (s *stream) transfer(file int, position int64, n int) (int, error) {
 		return 0, nil
 	case err != nil:
 		return 0, err
-	case n == 0 && s.isTerminal:
-		// Closing the master would hang up a job that only closed its streams.
-		s.job.d.poller.unwatch(s.source)
 	case n == 0:
 		s.job.d.poller.close(&s.source)
 	}

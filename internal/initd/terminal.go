@@ -1,10 +1,6 @@
 package initd
 
-import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 // openTerminal makes a terminal for all three standard streams.
 func (j *job) openTerminal(stdio *[3]int, owner account, rows, columns uint16) error {
@@ -23,10 +19,10 @@ func (j *job) openTerminal(stdio *[3]int, owner account, rows, columns uint16) e
 	if errno != 0 {
 		return errno
 	}
-	stdio[0] = int(slave)
-	_ = unix.Fchown(stdio[0], int(owner.uid), -1) // the child reports an id that is not mapped
-	for i := 1; i < len(stdio); i++ {
-		if stdio[i], err = duplicate(stdio[0]); err != nil {
+	j.slave = int(slave)
+	_ = unix.Fchown(j.slave, int(owner.uid), -1) // the child reports an id that is not mapped
+	for i := range stdio {
+		if stdio[i], err = duplicate(j.slave); err != nil {
 			return err
 		}
 	}
@@ -54,9 +50,6 @@ func resize(master int, rows, columns uint16) error {
 // copyTerminal is splice for a terminal.
 func copyTerminal(master, file int, position int64, n int) (int, error) {
 	n, err := unix.Read(master, scratch[:min(n, len(scratch))])
-	if errors.Is(err, unix.EIO) { // no process has the terminal open
-		return 0, nil
-	}
 	if err != nil {
 		return 0, err
 	}
