@@ -1,0 +1,175 @@
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/proto"
+)
+
+// An attachment says how to connect to a job.
+type attachment struct {
+	input, terminal bool
+	output          client.Output
+}
+
+// attach connects the session to a job until it ends, and exits with its status.
+func (s *session) attach(ctx context.Context, j *job, a attachment) error {
+	var stdout, stderr strings.Builder
+	a.output.Stdout, a.output.Stderr = s.stdout, s.stderr
+	if s.json {
+		a.output.Stdout, a.output.Stderr = &stdout, &stderr
+	}
+	exit, err := s.converse(ctx, j, a)
+	if err != nil {
+		return j.explain(err)
+	}
+	status := exitStatus(exit.GetCode())
+	if exit.GetTimedOut() {
+		s.notef("wardenctl: the command timed out")
+		status = 124 // as timeout(1)
+	} else if exit.GetSignal() != 0 {
+		status = exitStatus(signalled + exit.GetSignal())
+	}
+	if s.json {
+		if err := s.printJSON(struct {
+			ExitStatus int     `json:"exit_status"`
+			Exit       message `json:"exit"`
+			Stdout     string  `json:"stdout"`
+			Stderr     string  `json:"stderr"`
+		}{int(status), message{exit}, stdout.String(), stderr.String()}); err != nil {
+			return err
+		}
+	}
+	return status
+}
+
+// converse carries input and output. When it returns, the terminal is as it was
+// and nothing reads it any more.
+func (s *session) converse(ctx context.Context, j *job, a attachment) (*proto.ExitStatus, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	keyboard := terminalInput(s.stdin)
+	if a.terminal && a.input && keyboard != nil {
+		restore, err := rawMode(keyboard)
+		if err != nil {
+			return nil, err
+		}
+		defer restore()
+	}
+	if a.terminal && isTerminal(s.stdout) {
+		go s.trackSize(ctx, j)
+	}
+	if a.input {
+		stdin, release, err := interruptible(ctx, s.stdin)
+		if err != nil {
+			return nil, err
+		}
+		fed := make(chan struct{})
+		go func() {
+			defer close(fed)
+			defer release()
+			if err := j.feed(ctx, stdin, keyboard != nil); err != nil {
+				cancel(fmt.Errorf("pass on standard input: %w", err))
+			}
+		}()
+		if keyboard != nil {
+			defer func() { cancel(nil); <-fed }()
+		}
+	}
+	exit, err := j.followThroughRestarts(ctx, &a.output)
+	if cause := context.Cause(ctx); err != nil && cause != nil && !errors.As(cause, new(exitStatus)) {
+		return nil, cause
+	}
+	return exit, err
+}
+
+func (s *session) trackSize(ctx context.Context, j *job) {
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	for {
+		rows, columns := terminalSize(s.stdout)
+		_ = j.host.Resize(ctx, j.handle, j.id, uint32(rows), uint32(columns)) // not worth ending a session for
+		select {
+		case <-resized:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// followThroughRestarts is Attach, resumed where it broke off.
+func (j *job) followThroughRestarts(ctx context.Context, out *client.Output) (exit *proto.ExitStatus, err error) {
+	var patience outage
+	for {
+		before := out.StdoutOffset + out.StderrOffset
+		began := time.Now()
+		exit, err = j.host.Attach(ctx, j.handle, j.id, out)
+		if out.StdoutOffset+out.StderrOffset > before || errors.Is(err, client.ErrDisconnected) && time.Since(began) > time.Second {
+			patience = outage{} // the server was back in between
+		}
+		if !errors.Is(err, client.ErrDisconnected) && !errors.Is(err, client.ErrUnreachable) || !patience.wait(ctx) {
+			return exit, err
+		}
+	}
+}
+
+// feed copies stdin to the job. If a connection breaks under a piece, nobody
+// knows whether it arrived. A person sees that and types again; for any other
+// input it is an error, since the job would go on with wrong data.
+func (j *job) feed(ctx context.Context, stdin io.Reader, typed bool) error {
+	w := j.host.Input(ctx, j.handle, j.id)
+	buffer := make([]byte, 256<<10)
+	for {
+		n, readErr := stdin.Read(buffer)
+		var patience outage
+		_, err := w.Write(buffer[:n])
+		for errors.Is(err, client.ErrUnreachable) && patience.wait(ctx) {
+			_, err = w.Write(buffer[:n])
+		}
+		if err == nil && errors.Is(readErr, io.EOF) {
+			// Ending the input twice does no harm.
+			for err = w.Close(); (errors.Is(err, client.ErrUnreachable) || errors.Is(err, client.ErrDisconnected)) && patience.wait(ctx); {
+				err = w.Close()
+			}
+		}
+		_, refused := errors.AsType[*client.Error](err)
+		switch {
+		case errors.Is(err, io.ErrClosedPipe), errors.Is(err, client.ErrNoSuchJob), errors.Is(err, client.ErrUnknownHandle):
+			return nil // the job wants no more, and Attach will say how it ended
+		case typed && (refused || errors.Is(err, client.ErrDisconnected)) && readErr == nil:
+		case err != nil:
+			return err
+		case errors.Is(readErr, io.EOF):
+			return nil
+		case readErr != nil:
+			return readErr
+		}
+	}
+}
+
+// An outage paces the attempts to reach a server that is restarting.
+type outage struct{ since time.Time }
+
+// wait pauses, and reports whether another attempt is worthwhile.
+func (o *outage) wait(ctx context.Context) bool {
+	const pause, longest = 100 * time.Millisecond, 30 * time.Second
+	if o.since.IsZero() {
+		o.since = time.Now()
+	}
+	select {
+	case <-time.After(pause):
+		return time.Since(o.since) < longest
+	case <-ctx.Done():
+		return false
+	}
+}

@@ -1,0 +1,149 @@
+package ctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/warden/warden/proto"
+)
+
+// refineCreate adds the short forms that Docker users know.
+func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) {
+	flags := c.Flags()
+	for _, alias := range []struct{ name, letter, of string }{
+		{"memory", "m", "limits.memory_bytes"},
+		{"disk", "", "limits.disk_bytes"},
+		{"cpus", "", "limits.cpu_cores"},
+		{"pids", "", "limits.pids"},
+	} {
+		long := flags.Lookup(alias.of)
+		flags.VarP(long.Value, alias.name, alias.letter, long.Usage)
+		long.Hidden = true
+	}
+	ports := flags.StringArrayP("publish", "p", nil, "map a port: `[HOST:]CONTAINER[/udp]`; repeatable")
+	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path, read-only unless :rw: `SRC:DST[:ro|rw]`; repeatable")
+	hideFlags(flags, "mappings[")
+	c.labelArguments(&request.Labels, labelHelp, false)
+
+	labels := c.rest
+	c.rest = func(arguments []string) error {
+		return errors.Join(
+			labels(arguments),
+			appendParsed(&request.Mappings, *ports, parseMapping),
+			appendParsed(&request.BindMounts, *mounts, parseBindMount))
+	}
+	c.perform = func(ctx context.Context) error {
+		response, err := ask[*proto.CreateResponse](ctx, s, request)
+		if err != nil {
+			return err
+		}
+		if err := s.printResponse(response); err != nil {
+			return err
+		}
+		if isTerminal(s.stdout) {
+			s.mentionReaping(ctx, response.GetHandle())
+		}
+		return nil
+	}
+}
+
+// mentionReaping saves a newcomer from a container that vanishes over lunch.
+func (s *session) mentionReaping(ctx context.Context, handle string) {
+	grace, err := ask[*proto.SetGraceTimeResponse](ctx, s, &proto.SetGraceTimeRequest{Handle: &handle})
+	if err != nil {
+		s.notef("This container is reaped once no client has been connected for its grace time, if it has one.")
+	} else if grace.GraceTime != nil {
+		s.notef("This container is reaped %v after its last client disconnects.", time.Duration(grace.GetGraceTime())*time.Second)
+		s.notef("To keep it: wardenctl grace_time %s never", quoteWord(handle))
+	}
+}
+
+const (
+	labelHelp  = "set the label `KEY=VALUE`; repeatable"
+	filterHelp = "only containers with the label `KEY[=VALUE]`; repeatable"
+)
+
+// labelArguments adds --label, and if positional lets the last arguments be labels too.
+func (c *requestCommand) labelArguments(labels *[]*proto.Label, help string, positional bool) {
+	given := c.Flags().StringArrayP("label", "l", nil, help)
+	hideFlags(c.Flags(), "labels[")
+	c.rest = func(arguments []string) error {
+		if !positional && len(arguments) > 0 {
+			return noneLeft(arguments)
+		}
+		return appendParsed(labels, append(*given, arguments...), parseLabel)
+	}
+}
+
+// hideFlags keeps flags that have a short form out of the help.
+func hideFlags(flags *pflag.FlagSet, prefix string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		flag.Hidden = flag.Hidden || strings.HasPrefix(flag.Name, prefix)
+	})
+}
+
+func appendParsed[T proto.Payload](list *[]T, texts []string, parse func(string) (T, error)) error {
+	for _, text := range texts {
+		element, err := parse(text)
+		if err != nil {
+			return err
+		}
+		*list = append(*list, element)
+	}
+	return nil
+}
+
+func parseLabel(text string) (*proto.Label, error) {
+	key, value, hasValue := strings.Cut(text, "=")
+	if key == "" {
+		return nil, fmt.Errorf("invalid label %q: want KEY=VALUE", text)
+	}
+	label := &proto.Label{Key: &key}
+	if hasValue {
+		label.Value = &value
+	}
+	return label, nil
+}
+
+func parseMapping(text string) (*proto.PortMapping, error) {
+	invalid := fmt.Errorf("invalid port mapping %q: want [HOST:]CONTAINER[/tcp|udp], with ports from 1 to 65535", text)
+	mapping := &proto.PortMapping{}
+	ports, protocol, hasProtocol := strings.Cut(text, "/")
+	if hasProtocol {
+		number, known := proto.PortMapping_Protocol_value[strings.ToUpper(protocol)]
+		if !known {
+			return nil, invalid
+		}
+		mapping.Protocol = new(proto.PortMapping_Protocol(number))
+	}
+	var numbers []*uint32
+	for _, port := range strings.SplitN(ports, ":", 2) {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return nil, invalid
+		}
+		numbers = append(numbers, new(uint32(n)))
+	}
+	if mapping.ContainerPort = numbers[len(numbers)-1]; len(numbers) == 2 {
+		mapping.HostPort = numbers[0]
+	}
+	return mapping, nil
+}
+
+func parseBindMount(text string) (*proto.CreateRequest_BindMount, error) {
+	parts := strings.Split(text, ":")
+	if len(parts) == 2 {
+		parts = append(parts, "ro")
+	}
+	mode, known := proto.CreateRequest_BindMount_Mode_value[strings.ToUpper(parts[len(parts)-1])]
+	if len(parts) != 3 || !known || parts[0] == "" || parts[1] == "" {
+		return nil, fmt.Errorf("invalid bind mount %q: want SRC:DST[:ro|rw]", text)
+	}
+	return &proto.CreateRequest_BindMount{SrcPath: &parts[0], DstPath: &parts[1], Mode: new(proto.CreateRequest_BindMount_Mode(mode))}, nil
+}

@@ -1,0 +1,139 @@
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/proto"
+)
+
+func (s *session) refineExec(c *requestCommand, request *proto.ExecRequest) {
+	c.Use += " [--] COMMAND [ARG...]"
+	c.Long = c.Short + `.
+
+A command that a signal kills gives 128 plus the signal's number, and one that
+times out gives 124. Signals sent to wardenctl are passed on to the command.`
+	flags := c.Flags()
+	flags.SetInterspersed(false) // the command's flags are its own
+	terminal := flags.BoolP("tty", "t", false, "run on a terminal")
+	detach := flags.BoolP("detach", "d", false, "print the job id and return; see attach")
+	flags.BoolP("interactive", "i", false, "with --detach, keep standard input open for attach or input")
+	flags.Func("timeout", "kill the process after this `TIME`: seconds, 500ms, 5m", func(text string) error {
+		milliseconds, err := inUnits(time.Millisecond)(text)
+		request.TimeoutMs = &milliseconds
+		return err
+	})
+	for _, prefix := range []string{"argv", "terminal.", "timeout_ms"} {
+		hideFlags(flags, prefix)
+	}
+	c.rest = func(arguments []string) error {
+		// Flags may also stand between the handle and the command.
+		if flags.ArgsLenAtDash() < 0 || len(arguments) < flags.NArg() {
+			if err := flags.Parse(arguments); err != nil {
+				return err
+			}
+			arguments = flags.Args()
+		}
+		if request.Argv = append(request.Argv, arguments...); len(request.Argv) == 0 {
+			return errors.New("exec needs a command")
+		}
+		return nil
+	}
+	c.perform = func(ctx context.Context) error {
+		s.resolveTarget(c.Command)
+		if request.Stdin == nil {
+			request.Stdin = new(!*detach || flags.Changed("interactive"))
+		}
+		return s.exec(ctx, request, *terminal, *detach)
+	}
+}
+
+func (s *session) shellCommand() *cobra.Command {
+	request := &proto.ExecRequest{
+		Argv:  []string{"/bin/sh", "-c", "[ -x /bin/bash ] && exec /bin/bash; exec /bin/sh"},
+		Stdin: new(true),
+	}
+	cmd := &cobra.Command{
+		Use:               "shell HANDLE",
+		Short:             "Open a shell in a container",
+		Example:           examples("shell web", "shell -u root web"),
+		GroupID:           groupJobs,
+		ValidArgsFunction: s.completeFirstHandle,
+	}
+	c := &requestCommand{Command: cmd, request: request}
+	fields := fieldsNamed(request, "handle", "user", "dir", "env")
+	bindFields(cmd.Flags(), nil, "", fields, request.ProtoReflect)
+	c.positional = fields[:1]
+	s.completeFlags(c)
+	cmd.RunE = func(cmd *cobra.Command, arguments []string) error {
+		if err := c.complete(arguments); err != nil {
+			return usageError(cmd, err)
+		}
+		return s.exec(cmd.Context(), request, terminalInput(s.stdin) != nil && isTerminal(s.stdout), false)
+	}
+	return cmd
+}
+
+func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal, detach bool) error {
+	request.Env = inherited(request.Env)
+	if terminal && request.Terminal == nil {
+		rows, columns := terminalSize(s.stdout)
+		request.Terminal = &proto.TerminalSize{Rows: new(uint32(rows)), Columns: new(uint32(columns))}
+	}
+	if request.Terminal != nil && !slices.ContainsFunc(request.Env, func(pair string) bool { return strings.HasPrefix(pair, "TERM=") }) {
+		request.Env = append(request.Env, "TERM="+cmp.Or(os.Getenv("TERM"), "xterm"))
+	}
+	if detach {
+		return s.sendAndPrint(ctx, request)
+	}
+	host, err := s.host(ctx, request.GetHandle())
+	if err != nil {
+		return err
+	}
+	j := &job{host: host, handle: request.GetHandle()}
+	if j.id, err = host.Exec(ctx, request); err != nil {
+		return err
+	}
+	return s.owning(ctx, j, func(ctx context.Context) error {
+		return s.attach(ctx, j, attachment{input: request.GetStdin(), terminal: request.Terminal != nil})
+	})
+}
+
+// inherited gives each bare KEY its value here, or drops it if it has none.
+func inherited(env []string) (pairs []string) {
+	for _, pair := range env {
+		if strings.Contains(pair, "=") {
+			pairs = append(pairs, pair)
+		} else if value, ok := os.LookupEnv(pair); ok {
+			pairs = append(pairs, pair+"="+value)
+		}
+	}
+	return pairs
+}
+
+func (s *session) refineAttach(c *requestCommand, request *proto.AttachRequest) {
+	c.Long = c.Short + `.
+
+It prints the output that the server still has, follows the rest and exits with
+the job's status. Interrupting it leaves the job running.`
+	input := c.Flags().BoolP("interactive", "i", false, "pass standard input on")
+	terminal := c.Flags().BoolP("tty", "t", false, "the job runs on a terminal; implies --interactive")
+	c.perform = func(ctx context.Context) error {
+		host, err := s.host(ctx, request.GetHandle())
+		if err != nil {
+			return err
+		}
+		return s.attach(ctx, &job{host: host, handle: request.GetHandle(), id: request.GetJobId()}, attachment{
+			input: *input || *terminal, terminal: *terminal,
+			output: client.Output{StdoutOffset: request.GetStdoutOffset(), StderrOffset: request.GetStderrOffset()},
+		})
+	}
+}

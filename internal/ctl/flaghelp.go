@@ -1,0 +1,109 @@
+package ctl
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// fieldHelp describes a field's flag: by its message and name, else by its name.
+func fieldHelp(field protoreflect.FieldDescriptor) string {
+	parent, name := string(field.ContainingMessage().Name()), string(field.Name())
+	if parent == "ResourceLimits" {
+		return "the job's " + name + " rlimit"
+	}
+	return cmp.Or(flagHelp[parent+"."+name], flagHelp[name])
+}
+
+var flagLetters = map[protoreflect.FullName]string{
+	"warden.ExecRequest.env":  "e",
+	"warden.ExecRequest.dir":  "w",
+	"warden.ExecRequest.user": "u",
+}
+
+// A word in backquotes names the flag's value in the help.
+var flagHelp = map[string]string{
+	"handle":               "the container's `HANDLE`",
+	"handles":              "a `HANDLE` to report on; repeatable",
+	"job_id":               "the job's `ID`",
+	"message":              "what to send",
+	"CreateRequest.handle": "the container's `HANDLE` (default: its id)",
+	"EventsRequest.handle": "only events of the container with this `HANDLE`",
+
+	"BindMount.src_path":    "`PATH` on the server's host",
+	"BindMount.dst_path":    "`PATH` in the container",
+	"mode":                  "read-only or writable",
+	"grace_time":            "how long to outlive the last connection: seconds, 5m, 2h or never",
+	"never_reap":            "keep the container until it is destroyed",
+	"CreateRequest.network": "take the /30 that holds this `ADDRESS`",
+	"rootfs":                "a `DIR`, or an image: docker://REF, oci:DIR, docker-archive:FILE",
+	"background":            "return at once, not when the processes are gone",
+	"kill":                  "send KILL at once, not TERM first",
+	"key":                   "a label's key",
+	"value":                 "that label's value",
+	"remove":                "remove the label with this `KEY`; repeatable",
+
+	"script":          "the shell `SCRIPT` to run",
+	"privileged":      "act as the container's root, not as vcap",
+	"discard_output":  "keep no output, and set no limit on it",
+	"log_tag":         "also send each line to syslog under this `TAG`",
+	"argv":            "one `WORD` of the command; repeatable",
+	"env":             "set `KEY=VALUE`, or pass on KEY from this environment; repeatable",
+	"dir":             "start in `DIR` (default: the image's, else the user's home)",
+	"user":            "run as `USER` or USER:GROUP (default vcap)",
+	"stdin":           "keep standard input open; false gives the process none",
+	"timeout_ms":      "kill the process after this many milliseconds",
+	"rows":            "the terminal's height",
+	"columns":         "the terminal's width",
+	"stdout_offset":   "skip this many bytes of standard output",
+	"stderr_offset":   "skip this many bytes of standard error",
+	"signal":          "a number, or a name such as TERM",
+	"group":           "signal the job's whole process group",
+	"close":           "end the job's input afterwards",
+	"reference":       "the `IMAGE`: docker://REF, oci:DIR or docker-archive:FILE",
+	"host_port":       "`PORT` on the host (default: one from the pool)",
+	"container_port":  "`PORT` in the container (default: the host port)",
+	"protocol":        "the protocol (default TCP)",
+	"network":         "the `DESTINATION`: an address, a CIDR block or FIRST-LAST",
+	"port":            "the destination `PORT`",
+	"port_range":      "the destination ports `LOW:HIGH`",
+	"icmp_type":       "the ICMP type; -1 is any",
+	"icmp_code":       "the ICMP code; -1 is any",
+	"log":             "log new TCP connections to the kernel's log",
+	"path":            "`PATH` in the container",
+	"owner":           "give the files to `USER` or USER:GROUP of the host (default root)",
+	"limit_in_bytes":  "the limit on memory and swap together",
+	"limit_in_shares": "the weight against other busy containers",
+	"cores":           "a hard cap, such as 1.5; 0 lifts it",
+	"max":             "the most processes and threads; 0 is unlimited",
+	"rate":            "bytes per second, in each direction",
+	"burst":           "bytes that may pass at once",
+
+	"NetInRemoveRequest.host_port": "the mapping's `PORT` on the host",
+	"CopyInRequest.src_path":       "`PATH` on the server's host; a trailing / copies its contents",
+	"CopyInRequest.dst_path":       "`PATH` in the container",
+	"CopyOutRequest.src_path":      "`PATH` in the container; a trailing / copies its contents",
+	"CopyOutRequest.dst_path":      "`PATH` on the server's host",
+
+	"memory_bytes":    "limit memory and swap together",
+	"cpu_shares":      "the weight against other busy containers",
+	"cpu_cores":       "cap the CPU at this many cores, such as 1.5",
+	"disk_bytes":      "limit what the container may write",
+	"disk_inodes":     "limit the number of files",
+	"pids":            "limit processes and threads",
+	"bandwidth_rate":  "limit bytes per second, in each direction",
+	"bandwidth_burst": "bytes that may pass at once",
+
+	"byte_hard":   "the hard limit; 0 is unlimited",
+	"byte":        "the same, unless byte_hard is given",
+	"byte_limit":  "the same, unless byte or byte_hard is given",
+	"byte_soft":   "the soft limit",
+	"block_hard":  "the hard limit in blocks of 1,024 bytes; wins over bytes",
+	"block":       "the same, unless block_hard is given",
+	"block_limit": "the same, unless block or block_hard is given",
+	"block_soft":  "the soft limit in blocks",
+	"inode_hard":  "the hard limit on the number of files; 0 is unlimited",
+	"inode":       "the same, unless inode_hard is given",
+	"inode_limit": "the same, unless inode or inode_hard is given",
+	"inode_soft":  "the soft limit on the number of files",
+}

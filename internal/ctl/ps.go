@@ -1,0 +1,197 @@
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/proto"
+)
+
+// A summary is a container's row in ps and top, and its object in their JSON.
+type summary struct {
+	Handle      string            `json:"handle"`
+	State       string            `json:"state"`
+	Error       string            `json:"error,omitempty"`
+	Address     string            `json:"address"`
+	Ports       []port            `json:"ports"`
+	Memory      uint64            `json:"memory_bytes"`
+	MemoryLimit uint64            `json:"memory_limit_bytes,omitempty"`
+	CPU         time.Duration     `json:"cpu_ns"`
+	CPUPercent  *float64          `json:"cpu_percent,omitempty"`
+	Disk        uint64            `json:"disk_bytes"`
+	DiskLimit   uint64            `json:"disk_limit_bytes,omitempty"`
+	Pids        uint64            `json:"pids"`
+	CreatedAt   time.Time         `json:"created_at,omitzero"`
+	Labels      map[string]string `json:"labels"`
+}
+
+type port struct {
+	Host      uint32 `json:"host_port"`
+	Container uint32 `json:"container_port"`
+	Protocol  string `json:"protocol"`
+}
+
+func (s *session) psCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "ps",
+		Short:             "List containers with their state, ports and usage",
+		Example:           examples("ps", "ps -l team=blue --json", "destroy $(wardenctl ps -q)"),
+		GroupID:           groupContainers,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	quiet := cmd.Flags().BoolP("quiet", "q", false, "print only handles")
+	labels := cmd.Flags().StringArrayP("label", "l", nil, filterHelp)
+	cmd.Flags().BoolP("all", "a", false, "no effect: stopped containers are always listed")
+	hideFlags(cmd.Flags(), "all")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		containers, err := s.summaries(cmd.Context(), *labels)
+		if err != nil {
+			return err
+		}
+		if s.json {
+			return s.printJSON(containers)
+		}
+		var handles []string
+		var rows [][]string
+		for _, c := range containers {
+			handles = append(handles, c.Handle)
+			rows = append(rows, c.row(cmp.Or(c.Address, "-"), c.ports(), usage(c.Memory, c.MemoryLimit), cpuTime(c.CPU), c.age()))
+		}
+		if *quiet {
+			return s.printLines(handles)
+		}
+		return s.printTable([]string{"HANDLE", "STATE", "ADDRESS", "PORTS", "MEMORY", "CPU", "AGE"}, rows)
+	}
+	return cmd
+}
+
+// summaries returns the containers that have the labels, in order of handle.
+func (s *session) summaries(ctx context.Context, labels []string) ([]summary, error) {
+	request := &proto.BulkInfoRequest{}
+	if err := appendParsed(&request.Labels, labels, parseLabel); err != nil {
+		return nil, err
+	}
+	response, err := ask[*proto.BulkInfoResponse](ctx, s, request)
+	if errors.Is(err, client.ErrUnsupported) || errors.Is(err, client.ErrReadOnly) {
+		response, err = s.infoOneByOne(ctx, request.Labels)
+	}
+	if err != nil {
+		return nil, err
+	}
+	containers := []summary{}
+	for _, entry := range response.GetContainers() {
+		containers = append(containers, summarize(entry))
+	}
+	slices.SortFunc(containers, func(a, b summary) int { return cmp.Compare(a.Handle, b.Handle) })
+	return containers, nil
+}
+
+// infoOneByOne stands in for BulkInfo on a server that lacks it.
+func (s *session) infoOneByOne(ctx context.Context, labels []*proto.Label) (*proto.BulkInfoResponse, error) {
+	list, err := ask[*proto.ListResponse](ctx, s, &proto.ListRequest{Labels: labels})
+	if err != nil {
+		return nil, err
+	}
+	response := &proto.BulkInfoResponse{}
+	for _, handle := range list.GetHandles() {
+		entry := &proto.BulkInfoResponse_Entry{Handle: &handle}
+		entry.Info, err = ask[*proto.InfoResponse](ctx, s, &proto.InfoRequest{Handle: &handle})
+		if errors.Is(err, client.ErrUnknownHandle) {
+			continue // destroyed since the List
+		} else if refusal, ok := errors.AsType[*client.Error](err); ok {
+			entry.Error = &refusal.Message
+		} else if err != nil {
+			return nil, err
+		}
+		response.Containers = append(response.Containers, entry)
+	}
+	return response, nil
+}
+
+func summarize(entry *proto.BulkInfoResponse_Entry) summary {
+	info := entry.GetInfo()
+	memory, details := info.GetMemoryStat(), info.GetDetails()
+	// Inactive page cache is given up before the limit bites, so it is not use.
+	charged := memory.GetTotalRss() + memory.GetTotalCache()
+	c := summary{
+		Handle:    entry.GetHandle(),
+		State:     cmp.Or(info.GetState(), "unknown"),
+		Error:     entry.GetError(),
+		Address:   info.GetContainerIp(),
+		Ports:     []port{},
+		Memory:    charged - min(charged, memory.GetTotalInactiveFile()),
+		CPU:       time.Duration(info.GetCpuStat().GetUsage()),
+		Disk:      info.GetDiskStat().GetBytesUsed(),
+		DiskLimit: details.GetLimits().GetDiskBytes(),
+		Pids:      details.GetPids(),
+		Labels:    map[string]string{},
+	}
+	limit := memory.GetHierarchicalMemoryLimit()
+	if details != nil {
+		limit = details.GetLimits().GetMemoryBytes()
+		c.CreatedAt = time.Unix(details.GetCreatedAt(), 0).UTC()
+	}
+	if limit < 1<<62 { // the kernel's "unlimited" is a little under 1<<63
+		c.MemoryLimit = limit
+	}
+	for _, m := range info.GetMappings() {
+		c.Ports = append(c.Ports, port{m.GetHostPort(), m.GetContainerPort(), m.GetProtocol().String()})
+	}
+	for _, label := range info.GetLabels() {
+		c.Labels[label.GetKey()] = label.GetValue()
+	}
+	return c
+}
+
+// row puts the handle and state before cells, or the error in place of them.
+func (c summary) row(cells ...string) []string {
+	switch {
+	case strings.Contains(c.Error, "unreachable"):
+		return []string{c.Handle, "unreachable"}
+	case c.Error != "":
+		return []string{c.Handle, c.State + ": " + c.Error}
+	}
+	return append([]string{c.Handle, c.State}, cells...)
+}
+
+func (c summary) ports() string {
+	const most = 3
+	var shown []string
+	for _, p := range c.Ports[:min(most, len(c.Ports))] {
+		shown = append(shown, fmt.Sprintf("%d->%d/%s", p.Host, p.Container, strings.ToLower(p.Protocol)))
+	}
+	if len(c.Ports) > most {
+		shown = append(shown, fmt.Sprintf("+%d", len(c.Ports)-most))
+	}
+	return cmp.Or(strings.Join(shown, ","), "-")
+}
+
+func (c summary) age() string {
+	if c.CreatedAt.IsZero() {
+		return "-"
+	}
+	return formatAge(time.Since(c.CreatedAt))
+}
+
+func usage(used, limit uint64) string {
+	if limit == 0 {
+		return formatSize(used)
+	}
+	return formatSize(used) + "/" + formatSize(limit)
+}
+
+func cpuTime(d time.Duration) string {
+	if d < time.Minute {
+		return fmt.Sprintf("%.2fs", d.Seconds())
+	}
+	return d.Round(time.Second).String()
+}

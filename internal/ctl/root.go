@@ -1,0 +1,167 @@
+// Package ctl is wardenctl: a command for each request of the protocol, with
+// flags derived from its message, and the commands built on top of those.
+package ctl
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/version"
+)
+
+// Main runs wardenctl with the arguments after its name and returns its exit status.
+func Main(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	s := &session{stdin: stdin, stdout: stdout, stderr: stderr, routers: map[target]router{}}
+	defer s.close()
+	return s.execute(ctx, args)
+}
+
+// Root returns the tree of commands, for generating man pages and completions.
+// Use [Main] to run one.
+func Root() *cobra.Command { return new(session).root(context.Background(), nil) }
+
+// execute runs one command line and reports its error.
+func (s *session) execute(ctx context.Context, args []string) int {
+	interruptible, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(interruptible, stop) // a second signal kills a command that is slow to end
+
+	s.completing = len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd)
+	root := s.root(ctx, args)
+	root.SetArgs(withoutSeparator(root, args))
+	root.SetIn(s.stdin)
+	root.SetOut(s.stdout)
+	root.SetErr(s.stderr)
+	return s.report(root.ExecuteContext(interruptible))
+}
+
+// The groups of commands in the help.
+const (
+	groupContainers = "containers"
+	groupJobs       = "jobs"
+	groupLimits     = "limits"
+	groupNetwork    = "network"
+	groupFiles      = "files"
+	groupServer     = "server"
+)
+
+// root builds the commands for one run, since flags keep their values. Some
+// flags depend on args; see [bindFields]. The prompt lasts as long as ctx.
+func (s *session) root(ctx context.Context, args []string) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "wardenctl",
+		Short: "Run and manage Warden containers",
+		Long: `Run and manage Warden containers.
+
+With no command, wardenctl reads commands from a prompt or from standard input.`,
+		Example: `  wardenctl create web --memory 256M --grace_time never
+  wardenctl exec web -- uname -a
+  wardenctl ps
+  wardenctl destroy web`,
+		Version:           version.String(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		DisableAutoGenTag: true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			s.resolveTarget(cmd)
+			if s.trace && !s.atPrompt && cmd.HasParent() {
+				s.printTrace(strings.Join(args[max(0, commandIndex(cmd.Root(), args)):], " "))
+			}
+		},
+		RunE: func(cmd *cobra.Command, words []string) error {
+			if s.atPrompt || len(words) > 0 {
+				return usageError(cmd, fmt.Errorf("want a command, got %q", strings.Join(args, " ")))
+			}
+			return s.prompt(ctx)
+		},
+	}
+	root.SetFlagErrorFunc(usageError)
+	flags := root.PersistentFlags()
+	flags.StringVar(&s.socket, "socket", s.socket, "`PATH` of the server's socket (default $WARDEN_SOCKET, else "+client.DefaultSocket+")")
+	flags.StringVar(&s.fleetURL, "fleet", s.fleetURL, "use the fleet whose etcd is at `URL`; separate several by commas (default $WARDEN_FLEET)")
+	flags.StringVar(&s.tlsDir, "tls-dir", s.tlsDir, "`DIR` with the fleet's ca.pem, cert.pem and key.pem (default $WARDEN_TLS_DIR)")
+	flags.BoolVar(&s.json, "json", s.json, "print JSON")
+	flags.BoolVar(&s.trace, "trace", s.trace, "print each command before running it")
+	flags.BoolVar(&s.exitOnError, "exit_on_error", s.exitOnError, "leave the prompt at the first command that fails")
+
+	root.AddGroup(
+		&cobra.Group{ID: groupContainers, Title: "Containers:"},
+		&cobra.Group{ID: groupJobs, Title: "Processes and jobs:"},
+		&cobra.Group{ID: groupLimits, Title: "Limits:"},
+		&cobra.Group{ID: groupNetwork, Title: "Network:"},
+		&cobra.Group{ID: groupFiles, Title: "Files and images:"},
+		&cobra.Group{ID: groupServer, Title: "Server:"},
+	)
+	root.AddCommand(s.requestCommands(args)...)
+	root.AddCommand(s.shellCommand(), s.psCommand(), s.topCommand(), s.cpCommand(), s.imageCommand(args), s.doctorCommand())
+	if x, ok := any(s).(interface{ appCommand() *cobra.Command }); ok {
+		root.AddCommand(inGroup(groupContainers, x.appCommand()))
+	}
+	root.AddCommand(inGroup(groupServer, s.fleetCommand()))
+	root.InitDefaultCompletionCmd(args...)
+	refuseUnknownSubcommands(root)
+	return root
+}
+
+func inGroup(group string, cmd *cobra.Command) *cobra.Command {
+	cmd.GroupID = group
+	return cmd
+}
+
+// refuseUnknownSubcommands makes "image pul" an error, where cobra would print
+// the help and succeed.
+func refuseUnknownSubcommands(root *cobra.Command) {
+	for _, parent := range root.Commands() {
+		if parent.HasSubCommands() && !parent.Runnable() {
+			parent.Args = cobra.NoArgs
+			parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
+}
+
+// resolveTarget fills in what the flags left out. A socket named by flag wins
+// over a fleet named elsewhere.
+func (s *session) resolveTarget(cmd *cobra.Command) {
+	flags := cmd.Root().PersistentFlags()
+	if !s.atPrompt {
+		s.fleetURL = cmp.Or(s.fleetURL, os.Getenv("WARDEN_FLEET"))
+	}
+	if flags.Changed("socket") && !flags.Changed("fleet") {
+		s.fleetURL = ""
+	}
+	s.socket = cmp.Or(s.socket, os.Getenv("WARDEN_SOCKET"), client.DefaultSocket)
+	s.tlsDir = cmp.Or(s.tlsDir, os.Getenv("WARDEN_TLS_DIR"))
+}
+
+// commandIndex returns where the command's name stands in args, or -1.
+func commandIndex(root *cobra.Command, args []string) int {
+	for i := 0; i < len(args); i++ {
+		if !strings.HasPrefix(args[i], "-") {
+			return i
+		}
+		if flag := root.PersistentFlags().Lookup(strings.TrimPrefix(args[i], "--")); flag != nil && flag.NoOptDefVal == "" {
+			i++ // its value
+		}
+	}
+	return -1
+}
+
+// withoutSeparator drops the "--" that the original's syntax allows before the
+// command, and that would hide the command from cobra. The result is never nil,
+// which cobra would take for os.Args.
+func withoutSeparator(root *cobra.Command, args []string) []string {
+	if i := commandIndex(root, args); i > 0 && args[i-1] == "--" {
+		return slices.Concat(args[:i-1], args[i:])
+	}
+	return append([]string{}, args...)
+}

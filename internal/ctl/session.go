@@ -1,0 +1,109 @@
+package ctl
+
+import (
+	"context"
+	"io"
+	"maps"
+	"slices"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/proto"
+)
+
+// A session is the surroundings of one command. Each line at the prompt runs in
+// a copy of the prompt's session, so its flags last for that line.
+type session struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	target
+	json, trace, exitOnError bool
+	atPrompt, completing     bool
+
+	// routers is shared by all copies: the prompt keeps its connections, and with
+	// them its containers, from one line to the next.
+	routers map[target]router
+}
+
+// A target is the server or fleet that the flags name.
+type target struct{ socket, fleetURL, tlsDir string }
+
+// A router finds the server for a request.
+type router interface {
+	// Do sends a request that has a single response.
+	Do(context.Context, proto.Payload) (proto.Payload, error)
+	// Host returns the server that has a container.
+	Host(ctx context.Context, handle string) (*client.Client, error)
+	// Hosts returns the live servers by name. A server on its own is named "".
+	Hosts(context.Context) (map[string]*client.Client, error)
+	Close() error
+}
+
+// single routes everything to one server.
+type single struct{ *client.Client }
+
+func (s single) Host(context.Context, string) (*client.Client, error) { return s.Client, nil }
+
+func (s single) Hosts(context.Context) (map[string]*client.Client, error) {
+	return map[string]*client.Client{"": s.Client}, nil
+}
+
+// router returns the way to the session's target. The session closes it.
+func (s *session) router(ctx context.Context) (r router, err error) {
+	if known, ok := s.routers[s.target]; ok {
+		return known, nil
+	}
+	if s.fleetURL == "" {
+		r = single{client.New(s.socket)}
+	} else if r, err = s.dialFleet(ctx); err != nil {
+		return nil, err
+	}
+	s.routers[s.target] = r
+	return r, nil
+}
+
+func (s *session) close() {
+	for _, r := range s.routers {
+		_ = r.Close() // every request has had its answer
+	}
+}
+
+// host returns the server that has a container.
+func (s *session) host(ctx context.Context, handle string) (*client.Client, error) {
+	r, err := s.router(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return r.Host(ctx, handle)
+}
+
+// eachHost visits the live servers in order of name, until one visit fails.
+func (s *session) eachHost(ctx context.Context, visit func(name string, host *client.Client) error) error {
+	r, err := s.router(ctx)
+	if err != nil {
+		return err
+	}
+	hosts, err := r.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(hosts)) {
+		if err := visit(name, hosts[name]); err != nil {
+			return onHost(name, err)
+		}
+	}
+	return nil
+}
+
+// ask sends a request that has a single response, of type R.
+func ask[R proto.Payload](ctx context.Context, s *session, request proto.Payload) (response R, err error) {
+	r, err := s.router(ctx)
+	if err != nil {
+		return response, err
+	}
+	payload, err := r.Do(ctx, request)
+	if err != nil {
+		return response, err
+	}
+	return payload.(R), nil // the client checks a response's type
+}
