@@ -81,7 +81,7 @@ func appendPublic(files []file, host, name string) ([]file, error) {
 		if err != nil {
 			return err
 		}
-		f := file{path: strings.TrimPrefix(path, host), mode: info.Mode() & (fs.ModeType | 0o755)}
+		f := file{path: strings.TrimPrefix(path[len(host):], "/"), mode: info.Mode() & (fs.ModeType | 0o755)}
 		switch {
 		case f.mode.IsDir() && f.mode&0o005 != 0o005:
 			return fs.SkipDir
@@ -95,8 +95,9 @@ func appendPublic(files []file, host, name string) ([]file, error) {
 		default:
 			return nil
 		}
-		// Most alternatives are manual pages.
-		if !strings.HasSuffix(f.path, ".gz") {
+		// Most alternatives are manual pages, and some servers keep their key
+		// in one file with their certificate.
+		if !strings.HasSuffix(f.path, ".gz") && !strings.Contains(f.content, "PRIVATE KEY-----") {
 			files = append(files, f)
 		}
 		return err

@@ -45,7 +45,6 @@ func (s Spec) config(userNS *os.File) *configs.Config {
 		Capabilities:    &configs.Capabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
 		NoNewPrivileges: true,
 		Cgroups:         &cgroups.Cgroup{Path: s.CgroupPath, Resources: &cgroups.Resources{Devices: deviceRules()}},
-		Networks:        []*configs.Network{{Type: "loopback"}},
 		RootPropagation: unix.MS_REC | unix.MS_PRIVATE,
 		Mounts:          kernelMounts(),
 		MaskPaths:       maskedPaths,

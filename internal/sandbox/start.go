@@ -2,13 +2,14 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"github.com/opencontainers/runc/libcontainer"
+	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/idmap"
@@ -32,7 +33,7 @@ type Spec struct {
 
 // Start makes a sandbox and runs init in it, as the container's root, with no
 // arguments. The directory tmp must exist in spec.Dir and hold no earlier root.
-// The network namespace has only its loopback interface.
+// The network namespace is left as the kernel makes it.
 //
 // If Start fails it leaves no process or mount. The cgroup and the files in
 // spec.Dir are the caller's to remove.
@@ -55,9 +56,6 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		var err error
 		if s, err = runInit(spec, userNS); err != nil {
 			return fmt.Errorf("start the container: %w", err)
-		}
-		if err := s.allowPing(); err != nil {
-			return errors.Join(err, s.Kill())
 		}
 		return nil
 	})
@@ -130,6 +128,7 @@ func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
 		Env:        append(initwire.Environment(), "HOME=/root"), // without HOME, libcontainer reads /etc/passwd
 		Cwd:        "/",
 		ExtraFiles: []*os.File{spec.Control},
+		LogLevel:   strconv.Itoa(int(logrus.WarnLevel)), // by default it sends every debug line
 	}
 	if err := container.Start(process); err != nil {
 		return nil, err
@@ -150,16 +149,4 @@ func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
 	s.ids, s.child = spec.IDs, true
 	go s.reap()
 	return s, nil
-}
-
-// allowPing lets every group open ICMP echo sockets, since ping cannot be
-// setuid here. The kernel keeps one range of host ids, and from inside the
-// container no range could be named that holds both vcap's and the block.
-//
-// It moves the calling thread to the container's network namespace.
-func (s *Sandbox) allowPing() error {
-	if err := s.join(unix.CLONE_NEWNET); err != nil {
-		return err
-	}
-	return os.WriteFile("/proc/sys/net/ipv4/ping_group_range", []byte("0 2147483647"), 0)
 }
