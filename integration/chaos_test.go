@@ -1,0 +1,199 @@
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/integration/harness"
+	"github.com/warden/warden/proto"
+)
+
+const (
+	chaosClients = 6
+	// One kill in chaosEarlyKills falls while the server is still recovering.
+	chaosEarlyKills = 5
+)
+
+// TestChaos kills the server again and again under random requests, and after
+// each restart compares the server and the kernel with the clients' models.
+// WARDEN_CHAOS_KILLS and WARDEN_CHAOS_SEED (a number, or "random") set the run.
+// The seed fixes each client's dice, but not the scheduler's.
+func TestChaos(t *testing.T) {
+	kills, longestLife := uint64(20), 400*time.Millisecond
+	if harness.InGuest() {
+		kills, longestLife = 3, 10*time.Second
+	}
+	kills = chaosSetting(t, "WARDEN_CHAOS_KILLS", kills)
+	seed := chaosSetting(t, "WARDEN_CHAOS_SEED", 1)
+	t.Logf("seed %d, %d kills", seed, kills)
+
+	// Small pools, so that addresses, ports and uids are reused within the run
+	// and a leak from any of them ends it.
+	run := newChaosRun(t, seed, harness.Start(t,
+		harness.Set("server.container_grace_time", nil),
+		harness.Set("server.container_pids_limit", chaosPidsLimit),
+		harness.Set("server.warm_containers", 2),
+		harness.Set("network.pool_network", "10.254.0.0/24"),
+		harness.Set("user.pool_size", 64),
+		harness.Set("port.pool_size", 500),
+	))
+	random := rand.New(rand.NewPCG(seed, 0))
+	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
+	early, startUp := 0, longestLife/4
+	for kill := uint64(1); kill <= kills; kill++ {
+		run.workUntilKilled(within(longestLife))
+		run.checkWitness()
+		if kill < kills && random.IntN(chaosEarlyKills-1) == 0 {
+			run.host.Launch()
+			time.Sleep(within(startUp))
+			run.host.Kill()
+			kill++
+			early++
+		}
+		began := time.Now()
+		run.host.Start()
+		startUp = time.Since(began)
+		if err := run.audit(); err != nil {
+			t.Fatalf("after kill %d: %v", kill, err)
+		}
+	}
+
+	var acknowledged, cut, created int
+	for _, c := range run.clients {
+		acknowledged, cut, created = acknowledged+c.acknowledged, cut+c.cut, created+c.created
+	}
+	t.Logf("%d kills, %d during recovery; %d requests acknowledged, %d cut short; %d containers, %d jobs",
+		kills, early, acknowledged, cut, created, len(run.jobIDs))
+	if acknowledged == 0 {
+		t.Error("the server never lived long enough to answer")
+	}
+}
+
+func chaosSetting(t *testing.T, name string, fallback uint64) uint64 {
+	switch text := os.Getenv(name); text {
+	case "":
+		return fallback
+	case "random":
+		return uint64(rand.Uint32())
+	default:
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		return n
+	}
+}
+
+type chaosRun struct {
+	t       *testing.T
+	host    *harness.Host
+	clients []*chaosClient
+	jobIDs  map[uint32]bool
+
+	// The witness is a container that serves a page through the whole run.
+	witness    *chaosModel
+	witnessURL string
+}
+
+func newChaosRun(t *testing.T, seed uint64, h *harness.Host) *chaosRun {
+	run := &chaosRun{t: t, host: h, jobIDs: map[uint32]bool{}}
+	for i := range uint64(chaosClients) {
+		run.clients = append(run.clients, &chaosClient{name: fmt.Sprint("client", i), random: rand.New(rand.NewPCG(seed, i+1))})
+	}
+	c := h.Create(&proto.CreateRequest{Rootfs: new(harness.Busybox(t))})
+	port, address := c.NetIn()
+	job := c.Spawn(fmt.Sprintf("printf alive >index.html; exec httpd -f -p %d", port))
+	run.witnessURL = "http://" + address
+	run.witness = &chaosModel{handle: c.Handle, endless: []uint32{job}, worlds: []chaosFacts{{
+		"state": "active", "address": chaosAnything, "path": chaosAnything, "pids": chaosPidsLimit,
+		fmt.Sprint("map TCP ", port): fmt.Sprint(port),
+	}}}
+	harness.Eventually(t, func() error { _, err := h.Outside.Get(run.witnessURL); return err })
+	return run
+}
+
+func (r *chaosRun) workUntilKilled(life time.Duration) {
+	ctx, cancel := context.WithTimeout(r.t.Context(), life+harness.Patience())
+	defer cancel()
+	errs := make([]error, len(r.clients)+1)
+	var wg sync.WaitGroup
+	for i, c := range r.clients {
+		c.ctx, c.client, c.jobIDs = ctx, client.New(r.host.Socket), nil
+		wg.Go(func() { errs[i] = errors.Join(c.work(), c.client.Close()) })
+	}
+	wg.Go(func() { errs[len(r.clients)] = r.onlook(ctx) })
+	time.Sleep(life)
+	if !r.host.Running() {
+		r.t.Error("the server died by itself")
+	}
+	r.host.Kill()
+	wg.Wait()
+	if err := errors.Join(errs...); err != nil {
+		r.t.Fatal(err)
+	}
+	for _, c := range r.clients {
+		for _, id := range c.jobIDs {
+			if r.jobIDs[id] {
+				r.t.Fatalf("job id %d was given out twice", id)
+			}
+			r.jobIDs[id] = true
+		}
+	}
+}
+
+// onlook asks about containers while their owners change and destroy them.
+func (r *chaosRun) onlook(ctx context.Context) error {
+	c := client.New(r.host.Socket)
+	defer func() { _ = c.Close() }()
+	for {
+		handles, err := c.List(ctx)
+		for i := 0; i < len(handles) && err == nil; i++ {
+			if _, err = c.Info(ctx, handles[i]); errors.Is(err, client.ErrUnknownHandle) {
+				err = nil
+			}
+			time.Sleep(2 * time.Millisecond) // leaves the CPU to the others
+		}
+		if chaosServerGone(err) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("looking on: %w", err)
+		}
+	}
+}
+
+func (r *chaosRun) checkWitness() {
+	if page, err := r.host.Outside.Get(r.witnessURL); page != "alive" {
+		r.t.Fatalf("with the server down, the mapped port gave %q, %v", page, err)
+	}
+}
+
+func (r *chaosRun) audit() error {
+	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience())
+	defer cancel()
+	c := client.New(r.host.Socket)
+	defer func() { _ = c.Close() }()
+	entries, err := c.BulkInfo(ctx, &proto.BulkInfoRequest{})
+	if err != nil {
+		return err
+	}
+	view := chaosView{infos: map[string]*proto.InfoResponse{}, rules: r.host.Rules(), cgroups: r.host.Cgroups()}
+	for _, entry := range entries {
+		if entry.Error != nil {
+			return fmt.Errorf("%s: %s", entry.GetHandle(), entry.GetError())
+		}
+		view.infos[entry.GetHandle()] = entry.GetInfo()
+	}
+	models := []*chaosModel{r.witness}
+	for _, c := range r.clients {
+		models = append(models, c.containers...)
+	}
+	return view.audit(models)
+}
