@@ -20,6 +20,9 @@ import (
 	"github.com/warden/warden/internal/fault"
 )
 
+// ErrInUse is why an image that has been acquired cannot be removed.
+var ErrInUse = errors.New("in use")
+
 // An Image is a stored image.
 type Image struct {
 	Reference, Digest string
@@ -148,8 +151,8 @@ func (s *Store) Remove(ref string) error {
 		if digest == "" {
 			return fault.New(fmt.Sprintf("image %q not found", ref), `"wardenctl image list" shows the stored images`)
 		}
-		if n := s.users[digest]; n > 0 {
-			return fault.New(fmt.Sprintf("image %q is in use by %d container(s)", ref, n), "destroy them first")
+		if s.users[digest] > 0 {
+			return fault.Advise(fmt.Errorf("image %q is %w", ref, ErrInUse), "destroy the containers that stand on it first")
 		}
 		maps.DeleteFunc(x.Names, func(k string, n name) bool { return k == key || key == "" && n.Digest == digest })
 		s.dropIfUnneeded(x, digest)
