@@ -1,0 +1,103 @@
+# docs/development.md describes the targets and their variables.
+
+VERSION ?= $(or $(shell git describe --tags --match 'v*' --dirty 2>/dev/null),v0.0.0-g$(or $(shell git rev-parse --short HEAD 2>/dev/null),unknown))
+PREFIX ?= /usr/local
+KILLS ?= 200
+SEED ?= random
+
+MODULE := github.com/warden/warden
+LINT := .cache/bin/golangci-lint
+NFPM := .cache/bin/nfpm
+AS_ROOT := $(CURDIR)/scripts/as-root
+
+BUILD_PACKAGES := gcc libc6-dev
+RUN_PACKAGES := iptables e2fsprogs
+HARNESS_PACKAGES := $(RUN_PACKAGES) iproute2 util-linux busybox-static
+TEST_PACKAGES := $(HARNESS_PACKAGES) conntrack curl etcd-server iputils-ping procps rsync tmux xfsprogs
+
+# Tests and tools take the programs from here instead of building them as root.
+export WARDEN_TEST_BIN := $(CURDIR)/bin
+
+.PHONY: build generate lint fixtures test test-vm test-package demo fleet-demo chaos bench stage install deb clean
+.NOTPARALLEL:
+
+build:
+	@scripts/need $(BUILD_PACKAGES)
+	go build -trimpath -ldflags '-X $(MODULE)/internal/version.release=$(VERSION)' -o bin/ ./cmd/...
+
+generate:
+	go generate ./...
+
+lint: $(LINT)
+	@scripts/need $(BUILD_PACKAGES)
+	go vet ./...
+	$(LINT) run
+
+test: build fixtures
+	@scripts/need $(TEST_PACKAGES)
+	go test -race -count=1 -timeout=30m -exec "'$(AS_ROOT)'" -run '$(value RUN)' $(TEST_FLAGS) $(or $(PKG),./...)
+
+test-vm: build .cache/vm/root.img
+	@scripts/need qemu-system-x86
+	scripts/vm/test '$(PKG)' -test.run='$(value RUN)' $(TEST_FLAGS:-%=-test.%)
+
+test-package: deb .cache/vm/root.img
+	@scripts/need qemu-system-x86
+	scripts/vm/boot dist scripts/vm/test-package
+
+# $(call tool,NAME,PACKAGES) builds scripts/NAME as the caller and runs it as root.
+define tool
+	@scripts/need $(HARNESS_PACKAGES) $(2)
+	@go build -trimpath -o .cache/tools/ ./scripts/$(1)
+	@scripts/as-root .cache/tools/$(1) $(FLAGS)
+endef
+
+demo: build
+	$(call tool,demo)
+
+fleet-demo: build
+	$(call tool,fleet-demo,etcd-server)
+
+chaos: export WARDEN_CHAOS_KILLS := $(KILLS)
+chaos: export WARDEN_CHAOS_SEED := $(SEED)
+chaos: build
+	@scripts/need $(HARNESS_PACKAGES)
+	go test -count=1 -timeout=0 -exec "'$(AS_ROOT)'" -run '^TestChaos$$' -v ./integration
+
+bench: build
+	$(call tool,bench,crun runc podman)
+
+stage: build
+	scripts/stage .cache/stage '$(PREFIX)'
+
+install: stage
+	@$(if $(DESTDIR),,scripts/need $(RUN_PACKAGES))
+	scripts/install .cache/stage '$(DESTDIR)' '$(PREFIX)'
+
+deb: override PREFIX := /usr
+deb: stage $(NFPM)
+	rm -f dist/warden_*.deb && mkdir -p dist
+	VERSION='$(VERSION)' ARCH=$$(go env GOARCH) GLIBC=$$(getconf GNU_LIBC_VERSION | cut -d' ' -f2) \
+		$(NFPM) package --config packaging/nfpm.yml --packager deb --target dist/
+
+fixtures: | .cache/debian
+
+.cache/debian:
+	@scripts/need debootstrap debian-archive-keyring
+	@mkdir -p .cache
+	scripts/as-root scripts/debian-rootfs $@ iputils-ping
+
+.cache/vm/root.img: scripts/vm/image scripts/vm/packages scripts/vm/guest.service | .cache/debian
+	@scripts/need e2fsprogs
+	@mkdir -p $(@D)
+	scripts/as-root scripts/vm/image $(@D) .cache/debian
+
+$(LINT):
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(NFPM):
+	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+
+clean:
+	rm -rf bin dist
+	[ ! -e .cache ] || scripts/as-root rm -rf --one-file-system .cache
