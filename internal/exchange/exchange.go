@@ -22,10 +22,14 @@ type Peer interface {
 	Wait() context.Context
 	// Send writes a frame ahead of the response.
 	Send(proto.Payload) error
+	// SendWith is Send with one more string field, whose content is not copied.
+	SendWith(p proto.Payload, field protowire.Number, content []byte) error
 	// Next takes the connection's next request, which the response then answers.
 	Next() (proto.Payload, error)
 	// Append adds a string field to the response without holding it in memory.
 	Append(field protowire.Number, content *io.SectionReader)
+	// HangUp closes the connection. Unlike the rest, any goroutine may call it.
+	HangUp()
 	// Finally calls f when the exchange is over, and says whether the client
 	// was sent the whole response.
 	Finally(f func(delivered bool))

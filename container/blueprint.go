@@ -1,0 +1,57 @@
+package container
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"syscall"
+
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/image"
+	"github.com/warden/warden/internal/rootfs"
+)
+
+// A blueprint is all that goes into a shell besides what it takes from the
+// pools. Shells of one blueprint are interchangeable.
+type blueprint struct {
+	// name is the rootfs as it was asked for.
+	name       string
+	rootfs     rootfs.Source
+	image      image.Image
+	resolvConf []byte
+	// key differs when the shells would: a link was retargeted, a directory
+	// replaced, an image pulled again, the host's name servers changed.
+	key string
+}
+
+// plan resolves a rootfs name. An image stays in the store until release is called.
+func (h *Host) plan(ctx context.Context, name string) (b blueprint, release func(), err error) {
+	b.name, release = name, func() {}
+	if b.resolvConf, err = rootfs.ResolvConf(h.config.Network.DNS); err != nil {
+		return b, nil, err
+	}
+	version := ""
+	if feature.IsImage(name) {
+		if b.image, release, err = h.acquireImage(ctx, name); err != nil {
+			return b, nil, err
+		}
+		b.rootfs, version = rootfs.Source{Layers: b.image.Layers}, b.image.Digest
+	} else if b.rootfs, err = rootfs.Resolve(name); err != nil {
+		return b, nil, err
+	} else if name != "" {
+		if version, err = directoryVersion(name); err != nil {
+			return b, nil, err
+		}
+	}
+	b.key = fmt.Sprintf("%q %s %s", b.rootfs.Layers, version, b.resolvConf)
+	return b, release, nil
+}
+
+func directoryVersion(path string) (string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	}
+	stat := info.Sys().(*syscall.Stat_t)
+	return fmt.Sprint(stat.Dev, stat.Ino, stat.Ctim), nil
+}

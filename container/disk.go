@@ -1,0 +1,85 @@
+package container
+
+import (
+	"cmp"
+	"math"
+
+	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/disk"
+	"github.com/warden/warden/proto"
+)
+
+const blockSize = 1024
+
+// AroundLimitDisk keeps other changes out.
+func (h hooks) AroundLimitDisk(_ *proto.LimitDiskRequest, _ *proto.LimitDiskResponse, next func() error) error {
+	return h.exclusively(next)
+}
+
+// DoLimitDisk sets the limits that the request names and reads all of them.
+func (h hooks) DoLimitDisk(req *proto.LimitDiskRequest, res *proto.LimitDiskResponse) error {
+	if h.Disk == disk.None {
+		return nil
+	}
+	old := h.snapshot().Limits.Disk
+	l := disk.Limits{
+		BytesSoft:  byteLimit(req.BlockSoft, req.ByteSoft, old.BytesSoft),
+		BytesHard:  byteLimit(cmp.Or(req.BlockHard, req.Block, req.BlockLimit), cmp.Or(req.ByteHard, req.Byte, req.ByteLimit), old.BytesHard),
+		InodesSoft: *cmp.Or(req.InodeSoft, &old.InodesSoft),
+		InodesHard: *cmp.Or(req.InodeHard, req.Inode, req.InodeLimit, &old.InodesHard),
+	}
+	if l != old {
+		if err := h.limitDisk(l); err != nil {
+			return err
+		}
+	}
+	blocks := new(l.BytesHard / blockSize)
+	res.BlockLimit, res.Block, res.BlockHard, res.BlockSoft = blocks, blocks, blocks, new(l.BytesSoft/blockSize)
+	res.InodeLimit, res.Inode, res.InodeHard, res.InodeSoft = &l.InodesHard, &l.InodesHard, &l.InodesHard, &l.InodesSoft
+	res.ByteLimit, res.Byte, res.ByteHard, res.ByteSoft = &l.BytesHard, &l.BytesHard, &l.BytesHard, &l.BytesSoft
+	return nil
+}
+
+func byteLimit(blocks, bytes *uint64, otherwise uint64) uint64 {
+	switch {
+	case blocks != nil:
+		return min(*blocks, math.MaxInt64/blockSize) * blockSize
+	case bytes != nil:
+		return wholeBlocks(*bytes)
+	}
+	return otherwise
+}
+
+// wholeBlocks rounds up, so that no limit turns into 0, which is unlimited.
+func wholeBlocks(bytes uint64) uint64 {
+	return (min(bytes, math.MaxInt64-blockSize) + blockSize - 1) / blockSize * blockSize
+}
+
+func (c *instance) limitDisk(limits disk.Limits) error {
+	if c.Disk == disk.None {
+		return nil
+	}
+	return c.change(func(s *depot.Settings) { s.Limits.Disk = limits }, c.applyDisk)
+}
+
+func (c *instance) applyDisk() error {
+	if c.Disk == disk.None {
+		return nil
+	}
+	limits := c.snapshot().Limits.Disk
+	if err := c.volume.Limit(limits); err != nil {
+		return err
+	}
+	if limits.InodesHard != 0 && !c.volume.EnforcesInodes() {
+		c.host.inodes.watch(c)
+	}
+	return nil
+}
+
+func (c *instance) diskStat() (*proto.InfoResponse_DiskStat, error) {
+	if c.Disk == disk.None {
+		return nil, nil
+	}
+	bytes, inodes, err := c.volume.Usage()
+	return &proto.InfoResponse_DiskStat{BytesUsed: &bytes, InodesUsed: &inodes}, err
+}

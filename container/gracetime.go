@@ -1,0 +1,32 @@
+package container
+
+import (
+	"cmp"
+
+	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/proto"
+)
+
+// AroundSetGraceTime keeps other changes out.
+func (h hooks) AroundSetGraceTime(_ *proto.SetGraceTimeRequest, _ *proto.SetGraceTimeResponse, next func() error) error {
+	return h.exclusively(next)
+}
+
+// DoSetGraceTime sets or reads the grace time.
+func (h hooks) DoSetGraceTime(req *proto.SetGraceTimeRequest, res *proto.SetGraceTimeResponse) error {
+	old := h.snapshot().GraceTime
+	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old)
+	res.GraceTime, res.NeverReap = seconds, new(seconds == nil)
+	if seconds == old {
+		return nil
+	}
+	return h.record(func(s *depot.Snapshot) { s.GraceTime = seconds })
+}
+
+// graceTime returns seconds, or nil for never.
+func graceTime(requested *uint32, never bool, otherwise *uint32) *uint32 {
+	if never {
+		return nil
+	}
+	return cmp.Or(requested, otherwise)
+}

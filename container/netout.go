@@ -1,0 +1,33 @@
+package container
+
+import (
+	"slices"
+
+	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/firewall"
+	"github.com/warden/warden/proto"
+)
+
+const maxEgressRules = 16384
+
+// AroundNetOut keeps other changes out, and refuses a stopped container.
+func (h hooks) AroundNetOut(_ *proto.NetOutRequest, _ *proto.NetOutResponse, next func() error) error {
+	if err := h.requireUnstopped(); err != nil {
+		return err
+	}
+	return h.exclusively(next)
+}
+
+// DoNetOut opens a destination to the container.
+func (h hooks) DoNetOut(req *proto.NetOutRequest, _ *proto.NetOutResponse) error {
+	rule, err := firewall.ParseRule(req)
+	if err != nil {
+		return err
+	}
+	// The latest matching rule wins, so an earlier twin would never match again.
+	rules := slices.DeleteFunc(slices.Clone(h.snapshot().Egress), func(old firewall.Rule) bool { return old == rule })
+	if err := atMost(maxEgressRules, len(rules)+1, "NetOut rules"); err != nil {
+		return err
+	}
+	return h.changeFirewall(func(s *depot.Settings) { s.Egress = append(rules, rule) })
+}

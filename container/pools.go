@@ -1,0 +1,123 @@
+package container
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/warden/warden/internal/config"
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/idmap"
+	"github.com/warden/warden/internal/pool"
+)
+
+const idsPerBlock = 1 << 16
+
+// These texts are part of the protocol.
+var (
+	errNoNetwork = errors.New("Could not acquire network") //nolint:staticcheck,revive // see above
+	errNoUID     = errors.New("no uid available")
+)
+
+// pools hands out what each container needs one of.
+type pools struct {
+	config  *config.Config
+	subnets *pool.Pool // of addresses divided by four
+	uids    *pool.Pool
+
+	mu sync.Mutex // guards strays
+	// strays are the ids of recovered containers that were made under another
+	// configuration, and may lie across the block of some other uid.
+	strays []idmap.Map
+}
+
+func newPools(cfg *config.Config) *pools {
+	return &pools{
+		config:  cfg,
+		subnets: pool.New(subnetNumber(cfg.Network.Start), cfg.Network.Size, cfg.Network.ReleaseDelay),
+		uids:    pool.New(cfg.User.Start, cfg.User.Size, 0),
+	}
+}
+
+func subnetNumber(address netip.Addr) uint32 { return binary.BigEndian.Uint32(address.AsSlice()) / 4 }
+
+func subnetOf(number uint32) netip.Prefix {
+	return netip.PrefixFrom(netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, number*4))), 30)
+}
+
+// take returns a subnet, the one that holds address if that is valid, and ids.
+func (p *pools) take(address netip.Addr) (netip.Prefix, idmap.Map, error) {
+	number, err := p.takeSubnet(address)
+	if err != nil {
+		return netip.Prefix{}, idmap.Map{}, err
+	}
+	ids, err := p.takeIDs()
+	if err != nil {
+		p.subnets.Release(number)
+	}
+	return subnetOf(number), ids, err
+}
+
+func (p *pools) takeSubnet(address netip.Addr) (uint32, error) {
+	if !address.IsValid() {
+		number, err := p.subnets.Take()
+		if err != nil {
+			return 0, fault.Advise(errNoNetwork, fmt.Sprintf("all %d subnets are in use: destroy containers or widen network.pool_network", p.subnets.Size()))
+		}
+		return number, nil
+	}
+	number := subnetNumber(address)
+	switch err := p.subnets.Claim(number); {
+	case errors.Is(err, pool.ErrOutside):
+		return 0, fault.Advise(fmt.Errorf("%v: %s is outside the pool", errNoNetwork, address), //nolint:errorlint // waiting would not help
+			fmt.Sprintf("the pool is %d subnets of four addresses from %s", p.subnets.Size(), p.config.Network.Start))
+	case err != nil:
+		return 0, fault.Advise(errNoNetwork, fmt.Sprintf("another container has %s", subnetOf(number)))
+	}
+	return number, nil
+}
+
+func (p *pools) takeIDs() (idmap.Map, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for range p.uids.Free() {
+		uid, err := p.uids.Take()
+		if err != nil {
+			break
+		}
+		ids := p.idsOf(uid)
+		if !slices.ContainsFunc(p.strays, func(stray idmap.Map) bool {
+			return max(stray.Block, ids.Block)-min(stray.Block, ids.Block) < idsPerBlock
+		}) {
+			return ids, nil
+		}
+		p.uids.Release(uid)
+	}
+	return idmap.Map{}, fault.Advise(errNoUID, fmt.Sprintf("all %d uids are in use: destroy containers or raise user.pool_size", p.uids.Size()))
+}
+
+func (p *pools) idsOf(uid uint32) idmap.Map {
+	return idmap.Map{UID: uid, Block: p.config.User.IDBlockStart + (uid-p.config.User.Start)*idsPerBlock}
+}
+
+// restore marks what a recovered container holds.
+func (p *pools) restore(subnet netip.Prefix, ids idmap.Map) {
+	p.subnets.Restore(subnetNumber(subnet.Addr()))
+	p.uids.Restore(ids.UID)
+	if user := p.config.User; ids.UID-user.Start >= user.Size || ids != p.idsOf(ids.UID) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.strays = append(p.strays, ids)
+	}
+}
+
+func (p *pools) release(subnet netip.Prefix, ids idmap.Map) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.strays = slices.DeleteFunc(p.strays, func(stray idmap.Map) bool { return stray == ids })
+	p.uids.Release(ids.UID)
+	p.subnets.Release(subnetNumber(subnet.Addr()))
+}

@@ -1,0 +1,77 @@
+package container
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/proto"
+)
+
+// DoExec starts a process.
+func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
+	id, _, err := h.start(func(ctx context.Context, id uint32) (*supervisor.Job, error) {
+		if err := h.host.use(feature.Processes); err != nil {
+			return nil, err
+		}
+		return h.jobs.Exec(ctx, id, supervisor.Process{Request: req, Env: h.image.Env, Dir: h.image.Dir})
+	})
+	res.JobId = &id
+	return err
+}
+
+var attachFields = map[supervisor.Stream]protowire.Number{supervisor.Stdout: 1, supervisor.Stderr: 2}
+
+// DoAttach sends a job's output from the given offsets, and then how it ended.
+func (h hooks) DoAttach(req *proto.AttachRequest, res *proto.AttachResponse) error {
+	job, err := h.await(req.GetJobId())
+	if err != nil {
+		return err
+	}
+	from := supervisor.From{Stdout: req.GetStdoutOffset(), Stderr: req.GetStderrOffset(), Tail: true}
+	exit, err := job.Follow(h.peer.Wait(), from, func(stream supervisor.Stream, offset uint64, data []byte) error {
+		return h.peer.SendWith(&proto.AttachResponse{Offset: &offset}, attachFields[stream], data)
+	})
+	if err != nil {
+		return err
+	}
+	h.forgetOnDelivery(job)
+	res.Exit = &proto.ExitStatus{TimedOut: &exit.TimedOut}
+	if exit.Signal != 0 {
+		res.Exit.Signal = &exit.Signal
+	} else {
+		res.Exit.Code = new(exit.Status())
+	}
+	return nil
+}
+
+// DoInput feeds a process's standard input, as fast as it reads.
+func (h hooks) DoInput(req *proto.InputRequest, res *proto.InputResponse) error {
+	job, err := h.jobs.Job(req.GetJobId())
+	if err != nil {
+		return err
+	}
+	closed, err := job.Input(h.peer.Wait(), req.GetData(), req.GetClose())
+	res.Closed = &closed
+	return err
+}
+
+// DoResize changes the size of a process's terminal.
+func (h hooks) DoResize(req *proto.ResizeRequest, _ *proto.ResizeResponse) error {
+	job, err := h.jobs.Job(req.GetJobId())
+	if err != nil {
+		return err
+	}
+	return job.Resize(h.peer.Wait(), req.GetTerminal().GetRows(), req.GetTerminal().GetColumns())
+}
+
+// DoSignal signals one job.
+func (h hooks) DoSignal(req *proto.SignalRequest, _ *proto.SignalResponse) error {
+	job, err := h.jobs.Job(req.GetJobId())
+	if err != nil {
+		return err
+	}
+	return job.Signal(h.peer.Wait(), req.GetSignal(), req.GetGroup())
+}

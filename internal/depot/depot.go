@@ -1,0 +1,177 @@
+// Package depot keeps the records from which a server takes up its containers.
+//
+//	features.json       the features that the depot has used
+//	.warden/            job ids, images, and directories on their way in or out
+//	ID/allocation.json  what the container holds; written first, deleted last
+//	ID/snapshot.json    what clients have been told; exists while the container does
+//
+// A directory with neither record is not ours and is never touched.
+package depot
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/fault"
+)
+
+const (
+	allocationFile = "allocation.json"
+	snapshotFile   = "snapshot.json"
+	privateDir     = ".warden"
+)
+
+// A Depot is a directory that one server holds.
+type Depot struct {
+	Path string
+	lock *os.File
+
+	mu       sync.Mutex // guards features and their file
+	features compat.Set
+	stored   bool // features.json exists
+}
+
+// Open takes the depot's lock and reads its features. It makes the directory
+// if there is none and changes nothing in one that exists.
+func Open(path string) (*Depot, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(path, 0o755); err != nil {
+		return nil, fault.Advise(fmt.Errorf("make the depot: %w", err), "choose another server.container_depot_path")
+	}
+	lock, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("open the depot: %w", err)
+	}
+	d := &Depot{Path: path, lock: lock}
+	if err = Lock(lock); errors.Is(err, unix.EWOULDBLOCK) {
+		err = fault.New(fmt.Sprintf("depot %s is held by another server", path),
+			"stop that server, or give this one its own server.container_depot_path")
+	}
+	if err == nil {
+		err = d.readFeatures()
+	}
+	if err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
+	return d, nil
+}
+
+// Close releases the lock.
+func (d *Depot) Close() error { return d.lock.Close() }
+
+// Private returns the path of something of the server's own that is no container.
+func (d *Depot) Private(name string) string { return filepath.Join(d.Path, privateDir, name) }
+
+// Prepare readies the depot for writing and clears what a crash left in transit.
+func (d *Depot) Prepare() error {
+	if err := os.RemoveAll(d.Private("transit")); err != nil {
+		return err
+	}
+	return os.MkdirAll(d.Private("transit"), 0o755)
+}
+
+// Allocate makes a container's directory. The directory appears with its
+// allocation in it, so none of ours is ever without one.
+func (d *Depot) Allocate(a Allocation) (dir string, err error) {
+	staged := filepath.Join(d.Private("transit"), a.ID)
+	dir = filepath.Join(d.Path, a.ID)
+	if err := os.Mkdir(staged, 0o755); err != nil {
+		return "", fmt.Errorf("make the container's directory: %w", err)
+	}
+	data, err := json.Marshal(a)
+	if err == nil {
+		err = writeSynced(filepath.Join(staged, allocationFile), data)
+	}
+	if err == nil {
+		err = unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, dir, unix.RENAME_NOREPLACE)
+	}
+	if err != nil {
+		return "", errors.Join(fmt.Errorf("record the container: %w", err), os.RemoveAll(staged))
+	}
+	return dir, nil
+}
+
+// Disown deletes a container's snapshot. From then on the container is
+// destroyed, if not by this server then by the next.
+func Disown(dir string) error {
+	if err := os.Remove(filepath.Join(dir, snapshotFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// Remove deletes a container's directory, in which nothing may be mounted.
+func (d *Depot) Remove(dir, id string) error {
+	leaving := filepath.Join(d.Private("transit"), id)
+	err := os.Rename(dir, leaving)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		// Even a rename can need a block. Deleting in place frees some.
+		leaving = dir
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(leaving)
+}
+
+// An Entry is a directory of the depot.
+type Entry struct {
+	Dir string
+	// Allocation is nil if neither record is there or can be read.
+	Allocation *Allocation
+	// Snapshot is nil if it is missing or damaged.
+	Snapshot *Snapshot
+	// Damage says why a record that is there cannot be used.
+	Damage error
+}
+
+// Scan reads the records of every directory. It changes nothing.
+func (d *Depot) Scan() ([]Entry, error) {
+	files, err := os.ReadDir(d.Path)
+	if err != nil {
+		return nil, fmt.Errorf("read the depot: %w", err)
+	}
+	var entries []Entry
+	for _, file := range files {
+		if file.IsDir() && !strings.HasPrefix(file.Name(), privateDir) && file.Name() != "lost+found" {
+			entries = append(entries, readEntry(filepath.Join(d.Path, file.Name())))
+		}
+	}
+	return entries, nil
+}
+
+func readEntry(dir string) Entry {
+	entry := Entry{Dir: dir}
+	snapshot, err := readRecord(filepath.Join(dir, snapshotFile), ParseSnapshot)
+	if snapshot != nil {
+		entry.Snapshot, entry.Allocation = snapshot, &snapshot.Allocation
+		return entry
+	}
+	entry.Damage = err
+	entry.Allocation, err = readRecord(filepath.Join(dir, allocationFile), parseAllocation)
+	entry.Damage = errors.Join(entry.Damage, err)
+	return entry
+}
+
+// IsEmpty reports whether the depot is known to hold no container's directory.
+func (d *Depot) IsEmpty() bool {
+	dirs, err := os.ReadDir(d.Path)
+	return err == nil && !slices.ContainsFunc(dirs, func(dir fs.DirEntry) bool {
+		_, noAllocation := os.Lstat(filepath.Join(d.Path, dir.Name(), allocationFile))
+		_, noSnapshot := os.Lstat(filepath.Join(d.Path, dir.Name(), snapshotFile))
+		return noAllocation == nil || noSnapshot == nil
+	})
+}

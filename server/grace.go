@@ -1,0 +1,143 @@
+package server
+
+import (
+	"time"
+
+	"github.com/warden/warden/proto"
+)
+
+// reapRetry spaces out the attempts on a container that fails to be destroyed.
+const reapRetry = 5 * time.Second
+
+type role int
+
+const (
+	undecided role = iota // has sent nothing but Hello, and refers like a user
+	observer              // has only watched, and refers to nothing
+	user
+)
+
+// references are the containers that a connection keeps from being reaped:
+// those that arrived before it, and those that it named.
+type references struct {
+	arrival uint64
+	role    role
+	named   map[*entry]bool
+}
+
+func (c *references) refer(e *entry) {
+	if !c.named[e] {
+		c.named[e] = true
+		e.namers++
+	}
+}
+
+// connect registers a connection, unless there are too many.
+func (r *registry) connect(c *connection) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.connections) >= maxConnections {
+		return false
+	}
+	r.arrivals++
+	c.references = references{arrival: r.arrivals, named: map[*entry]bool{}}
+	r.connections[c] = true
+	return true
+}
+
+// classify takes in the kind of a connection's request.
+func (r *registry) classify(c *connection, observing bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !observing {
+		c.role = user
+	} else if c.role == undecided {
+		c.role = observer
+		r.review()
+	}
+}
+
+func (r *registry) disconnect(c *connection) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.connections, c)
+	if c.role == observer {
+		return
+	}
+	now := time.Now()
+	for _, e := range r.entries {
+		if c.named[e] {
+			e.namers--
+		}
+		if c.named[e] || e.arrival < c.arrival {
+			e.released = now
+		}
+	}
+	r.review()
+}
+
+func (r *registry) reapExpired() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.review()
+}
+
+// review reaps the containers whose time is up and sets the timer for the next.
+// It is needed only when a reference goes, since a timer that finds its
+// container referenced again does no harm. The caller holds r.mu.
+func (r *registry) review() {
+	if r.reaper == nil {
+		return
+	}
+	var newest uint64
+	for c := range r.connections {
+		if c.role != observer {
+			newest = max(newest, c.arrival)
+		}
+	}
+	var soonest time.Duration
+	now := time.Now()
+	for _, e := range r.entries {
+		grace, mortal := e.GraceTime()
+		if !mortal || e.reaping || e.namers > 0 || e.arrival < newest {
+			continue
+		}
+		if left := grace - now.Sub(e.released); left <= 0 {
+			e.reaping = true
+			r.reap(e)
+		} else if soonest == 0 || left < soonest {
+			soonest = left
+		}
+	}
+	if r.reaper.Stop(); soonest > 0 {
+		r.reaper.Reset(soonest)
+	}
+}
+
+func (r *registry) stopReaping() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reaper != nil {
+		r.reaper.Stop()
+		r.reaper = nil
+	}
+}
+
+// reap destroys a container in the background.
+func (s *Server) reap(e *entry) {
+	s.busy.Go(func() {
+		s.log.Info("grace time is over", "handle", e.Handle())
+		_, _ = e.Dispatch(nil, &proto.DestroyRequest{Handle: new(e.Handle())}) // Dispatch logs a failure
+		s.registry.update(e, proto.Message_Destroy)
+		if !e.Destroyed() {
+			time.AfterFunc(reapRetry, func() { s.registry.reconsider(e) })
+		}
+	})
+}
+
+func (r *registry) reconsider(e *entry) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e.reaping = false
+	r.review()
+}

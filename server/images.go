@@ -1,0 +1,38 @@
+package server
+
+import (
+	"github.com/warden/warden/proto"
+)
+
+// DoPullImage fetches an image and reports its progress.
+func (h hooks) DoPullImage(req *proto.PullImageRequest, res *proto.PullImageResponse) (err error) {
+	// Others may wait on the same layers, so a slow client loses frames of
+	// progress instead of holding up the pull.
+	ctx, frames := h.peer.Wait(), make(chan *proto.PullImageResponse, 1024)
+	sent := make(chan struct{})
+	go func() {
+		defer close(sent)
+		for frame := range frames {
+			_ = h.peer.Send(frame) // a failure ends ctx
+		}
+	}()
+	defer func() { close(frames); <-sent }()
+	res.Image, err = h.server.host.PullImage(ctx, req.GetReference(), func(frame *proto.PullImageResponse) {
+		select {
+		case frames <- frame:
+		default:
+		}
+	})
+	return err
+}
+
+// DoListImages lists the store.
+func (h hooks) DoListImages(_ *proto.ListImagesRequest, res *proto.ListImagesResponse) (err error) {
+	res.Images, err = h.server.host.Images(h.server.registry.containers())
+	return err
+}
+
+// DoRemoveImage deletes an image that no container stands on.
+func (h hooks) DoRemoveImage(req *proto.RemoveImageRequest, _ *proto.RemoveImageResponse) error {
+	return h.server.host.RemoveImage(req.GetReference())
+}

@@ -1,0 +1,168 @@
+package server
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/warden/warden/container"
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/proto"
+)
+
+var errUnknownHandle = fault.New("unknown handle",
+	"List shows the handles; a container that no connection refers to is destroyed after its grace time")
+
+// An entry is a container in the registry.
+type entry struct {
+	container.Container
+	// arrival orders containers and connections in one sequence.
+	arrival uint64
+	// namers counts the open connections that have named the container.
+	namers int
+	// released is when a connection last let go of it.
+	released time.Time
+	reaping  bool
+}
+
+// The registry knows the containers and connections, and who refers to whom.
+type registry struct {
+	changed chan struct{}
+	reap    func(*entry)
+
+	mu          sync.Mutex // guards the fields below, the entries and the connections' references
+	entries     map[string]*entry
+	reserved    map[string]bool
+	connections map[*connection]bool
+	arrivals    uint64
+	// reaper is nil while nothing may be reaped.
+	reaper *time.Timer
+}
+
+func newRegistry(reap func(*entry)) *registry {
+	return &registry{
+		changed: make(chan struct{}, 1), reap: reap,
+		entries: map[string]*entry{}, reserved: map[string]bool{}, connections: map[*connection]bool{},
+	}
+}
+
+// adopt registers the containers of an earlier server. Their grace times start anew.
+func (r *registry) adopt(containers []container.Container, reap bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, c := range containers {
+		r.insert(c)
+	}
+	if reap {
+		r.reaper = time.AfterFunc(0, r.reapExpired)
+	}
+}
+
+func (r *registry) insert(c container.Container) *entry {
+	r.arrivals++
+	e := &entry{Container: c, arrival: r.arrivals, released: time.Now()}
+	r.entries[c.Handle()] = e
+	return e
+}
+
+func errExists(handle string) error {
+	return fault.New(fmt.Sprintf("container with handle: %s already exists.", handle), "destroy it first, or choose another handle")
+}
+
+// reserve holds a handle for a container that is being created.
+func (r *registry) reserve(handle string) (release func(), err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.reserved[handle] || r.entries[handle] != nil {
+		return nil, errExists(handle)
+	}
+	r.reserved[handle] = true
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.reserved, handle)
+	}, nil
+}
+
+// add registers a new container. One that goes by its id reserved nothing, and
+// can find that a client took the id for a handle.
+func (r *registry) add(creator *connection, c container.Container, reserved bool) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !reserved && (r.reserved[c.Handle()] || r.entries[c.Handle()] != nil) {
+		return errExists(c.Handle())
+	}
+	creator.refer(r.insert(c))
+	r.announce()
+	return nil
+}
+
+// name returns a container that a connection has named, and so refers to.
+func (r *registry) name(c *connection, handle string) (*entry, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.entries[handle]
+	if e == nil {
+		return nil, errUnknownHandle
+	}
+	c.refer(e)
+	return e, nil
+}
+
+// update takes in what a request may have done to a container.
+func (r *registry) update(e *entry, request proto.Message_Type) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case e.Destroyed() && r.entries[e.Handle()] == e:
+		delete(r.entries, e.Handle())
+		for c := range r.connections {
+			delete(c.named, e)
+		}
+		r.announce()
+	case request == proto.Message_LimitMemory, request == proto.Message_LimitDisk:
+		r.announce()
+	}
+}
+
+func (r *registry) announce() {
+	select {
+	case r.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (r *registry) find(handle string) (container.Container, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if e := r.entries[handle]; e != nil {
+		return e.Container, true
+	}
+	return container.Container{}, false
+}
+
+// containers returns all, oldest first.
+func (r *registry) containers() []container.Container {
+	r.mu.Lock()
+	entries := slices.Collect(maps.Values(r.entries))
+	r.mu.Unlock()
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.arrival, b.arrival) })
+	containers := make([]container.Container, len(entries))
+	for i, e := range entries {
+		containers[i] = e.Container
+	}
+	return containers
+}
+
+func (r *registry) greetings() []*greeting {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var greetings []*greeting
+	for c := range r.connections {
+		greetings = append(greetings, c.greeting.Load())
+	}
+	return greetings
+}

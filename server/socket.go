@@ -1,0 +1,140 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/proto"
+)
+
+const maxConnections = 4096
+
+// lockSocket claims the socket's path, so that of two servers that start at
+// once only one takes the other's socket for a stale one.
+func lockSocket(path string) (unlock func(), err error) {
+	held := fault.New(fmt.Sprintf("socket %s is held by another server", path),
+		"stop that server, or give this one its own server.unix_domain_path")
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, fmt.Errorf("make the socket's directory: %w", err)
+	}
+	// The default directory is /tmp, where anyone can plant a link or a FIFO.
+	lock, err := os.OpenFile(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("lock the socket: %w", err)
+	}
+	if err = depot.Lock(lock); errors.Is(err, unix.EWOULDBLOCK) {
+		err = held
+	}
+	if err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
+	unlock = func() { _, _ = os.Remove(lock.Name()), lock.Close() }
+
+	// The original server takes no lock, but it does answer.
+	if conn, err := net.DialTimeout("unix", path, time.Second); err == nil {
+		_ = conn.Close()
+		unlock()
+		return nil, held
+	}
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
+		unlock()
+		return nil, fault.New(path+" exists and is not a socket", "move it away, or change server.unix_domain_path")
+	}
+	return unlock, nil
+}
+
+// listenSocket replaces a stale socket. The caller has locked the path.
+func listenSocket(path string, mode fs.FileMode) (net.Listener, error) {
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), path)
+	defer func() { _ = file.Close() }()
+	// Nobody can connect before listen, so nobody gets in under the wrong mode.
+	if err = unix.Bind(fd, &unix.SockaddrUnix{Name: path}); err == nil {
+		if err = os.Chmod(path, mode); err == nil {
+			err = unix.Listen(fd, maxConnections)
+		}
+	}
+	if err != nil {
+		return nil, fault.Advise(fmt.Errorf("listen on %s: %w", path, err), "choose a server.unix_domain_path of under 108 bytes")
+	}
+	listener, err := net.FileListener(file)
+	if err == nil {
+		listener.(*net.UnixListener).SetUnlinkOnClose(true)
+	}
+	return listener, err
+}
+
+func (s *Server) accept(listener net.Listener) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case err == nil:
+			s.admit(conn)
+		case errors.Is(err, net.ErrClosed):
+			return
+		case isOutOfDescriptors(err) && s.spare.Yield():
+			// This client may be the one that comes to destroy a container.
+		case isOutOfDescriptors(err):
+			s.refuseOne(listener, err)
+		default:
+			s.log.Warn("failed to accept a connection", "error", err)
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+}
+
+func isOutOfDescriptors(err error) bool {
+	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
+}
+
+func (s *Server) admit(conn net.Conn) {
+	c := newConnection(s, conn)
+	if s.registry.connect(c) {
+		s.busy.Go(c.serve)
+		return
+	}
+	c.cancel()
+	go refuse(conn, fault.New(fmt.Sprintf("too many connections: the limit is %d", maxConnections), "close idle connections, or reuse them"))
+}
+
+// refuseOne tells a waiting client why it cannot be served. Accept reports a
+// lack of descriptors whether or not one waits, so the wait must be short.
+func (s *Server) refuseOne(listener net.Listener, cause error) {
+	const moment = 20 * time.Millisecond
+	defer time.Sleep(moment)
+	timed, ok := listener.(interface{ SetDeadline(time.Time) error })
+	if !ok {
+		return
+	}
+	defer s.spare.Borrow()()
+	_ = timed.SetDeadline(time.Now().Add(time.Millisecond))
+	defer func() { _ = timed.SetDeadline(time.Time{}) }()
+	if conn, err := listener.Accept(); err == nil {
+		refuse(conn, cause)
+	}
+}
+
+// refuse answers the request that a client has sent or is about to, and hangs up.
+func refuse(conn net.Conn, cause error) {
+	_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
+	_, _ = proto.NewReader(conn, 64<<10).Read()
+	_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
+	_ = proto.Write(conn, errorResponse(cause))
+	_ = conn.Close()
+}
