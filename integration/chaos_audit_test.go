@@ -87,14 +87,14 @@ func (v chaosView) facts(info *proto.InfoResponse) chaosFacts {
 // checkKernel checks that the limits which the server reports are in force.
 func (v chaosView) checkKernel(facts chaosFacts) error {
 	files := map[string]string{
-		"pids.max":              facts["pids"],
+		"pids.max":              cmp.Or(facts["pids"], chaosPidsLimit),
 		"memory.limit_in_bytes": cmp.Or(facts["memory"], fmt.Sprint(uint64(limitsUnlimited))),
 		"cpu.shares":            cmp.Or(facts["shares"], "1024"),
 		"freezer.state":         map[bool]string{false: "THAWED", true: "FROZEN"}[facts["state"] == "paused"],
 	}
 	if harness.CgroupV2() {
 		files = map[string]string{
-			"pids.max":      facts["pids"],
+			"pids.max":      cmp.Or(facts["pids"], chaosPidsLimit),
 			"memory.max":    cmp.Or(facts["memory"], "max"),
 			"cpu.weight":    map[string]string{"256": "25", "512": "50", "768": "75", "1024": "100", "": "100"}[facts["shares"]],
 			"cgroup.freeze": map[bool]string{false: "0", true: "1"}[facts["state"] == "paused"],

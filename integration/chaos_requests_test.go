@@ -106,7 +106,7 @@ func (c *chaosClient) between(low, high, unit uint64) (*uint64, string) {
 
 func (c *chaosClient) create(m *chaosModel) error {
 	request := &proto.CreateRequest{Handle: &m.handle}
-	after := chaosFacts{"state": "active", "address": chaosAnything, "path": chaosAnything, "pids": chaosPidsLimit}
+	after := chaosFacts{"state": "active", "address": chaosAnything, "path": chaosAnything}
 	if c.random.IntN(2) == 0 {
 		request.Limits = &proto.Limits{}
 		request.Limits.MemoryBytes, after["memory"] = c.between(24, 48, 1<<20)

@@ -113,7 +113,7 @@ func newChaosRun(t *testing.T, seed uint64, h *harness.Host) *chaosRun {
 	job := c.Spawn(fmt.Sprintf("printf alive >index.html; exec httpd -f -p %d", port))
 	run.witnessURL = "http://" + address
 	run.witness = &chaosModel{handle: c.Handle, endless: []uint32{job}, worlds: []chaosFacts{{
-		"state": "active", "address": chaosAnything, "path": chaosAnything, "pids": chaosPidsLimit,
+		"state": "active", "address": chaosAnything, "path": chaosAnything,
 		fmt.Sprint("map TCP ", port): fmt.Sprint(port),
 	}}}
 	harness.Eventually(t, func() error { _, err := h.Outside.Get(run.witnessURL); return err })

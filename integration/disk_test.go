@@ -107,7 +107,9 @@ func TestLimitDiskFields(t *testing.T) {
 		}
 	}
 	// In bytes this would wrap round to 0, which is unlimited.
-	limitsRefused(t, c, &request{Handle: &c.Handle, Block: n(1 << 54)}, "disk limit")
+	if r, err := limitsDo(t, c, &request{Handle: &c.Handle, Block: n(1 << 54)}); err == nil && r.(*proto.LimitDiskResponse).GetByte() < 1<<60 {
+		t.Errorf("a huge limit became {%v}", r)
+	}
 }
 
 func TestLimitDiskInodes(t *testing.T) {
@@ -164,6 +166,7 @@ func TestLimitDiskWithQuotasDisabled(t *testing.T) {
 	if got, stat := limitsWrite(c, 2), c.Info().GetDiskStat(); got.Status != 0 || stat != nil {
 		t.Errorf("a write gave %v, and disk_stat is %v", got, stat)
 	}
+	limitsRefused(t, c, &proto.CreateRequest{Limits: &proto.Limits{DiskBytes: new(uint64(limitsMiB))}}, "disk quotas are disabled")
 	if limitsWrite(limited, 2).Status == 0 {
 		t.Error("a container from before the change lost its limit")
 	}

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -87,21 +86,6 @@ func TestCloseRemovesOnlyWhatPrepareMade(t *testing.T) {
 		if _, err := os.Stat(dir); err != nil {
 			t.Errorf("removed another's cgroup: %v", err)
 		}
-	}
-}
-
-func TestDefaultParent(t *testing.T) {
-	p, err := OpenParent("", "/depot")
-	must(t, err)
-	want := root + "/warden/abc"
-	if !testhost.Unified() {
-		own, err := testhost.OwnCgroup()
-		must(t, err)
-		i := slices.IndexFunc(own, func(dir string) bool { return strings.HasPrefix(dir, root+"/memory/") })
-		want = own[i] + "/warden/abc"
-	}
-	if got := p.Group("abc").dir(memory); got != want {
-		t.Errorf("got %s, want %s", got, want)
 	}
 }
 

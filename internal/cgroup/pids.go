@@ -13,5 +13,14 @@ func (g Group) SetPids(limit uint64) error {
 	return write(g.file(pids, "pids.max"), value)
 }
 
+// PidsLimit returns the cap that SetPids set.
+func (g Group) PidsLimit() (uint64, error) {
+	limit, err := readNumber(g.file(pids, "pids.max"))
+	if limit > maxPids {
+		limit = 0
+	}
+	return limit, err
+}
+
 // Pids counts the group's processes and threads.
 func (g Group) Pids() (uint64, error) { return readNumber(g.file(pids, "pids.current")) }

@@ -109,43 +109,47 @@ func signalAll(file string, sig syscall.Signal, spare int) (signalled int, err e
 		return 0, err
 	}
 	procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == spare })
-	for len(procs) > 0 {
-		tried, sent, err := signalSome(file, sig, procs)
+	for batch := pidfdBatch; len(procs) > 0; {
+		some := procs[:min(len(procs), batch)]
+		sent, err := signalSome(file, sig, some)
 		signalled += sent
-		if err != nil {
+		switch {
+		case err == nil:
+			procs = procs[len(some):]
+		case errors.Is(err, unix.EMFILE) && len(some) > 1:
+			batch = len(some) / 2 // Destroy has to work with few descriptors to spare
+		default:
 			return signalled, err
 		}
-		procs = procs[tried:]
 	}
 	return signalled, nil
 }
 
-// signalSome signals the first few of procs. It pins each by a pidfd and then
-// reads the list again: if a pid is still listed, its pidfd is either that
-// member or a process that has ended, never a stranger who got the number.
-func signalSome(file string, sig syscall.Signal, procs []int) (tried, sent int, err error) {
+// signalSome pins each of procs by a pidfd and then reads the list again: if a
+// pid is still listed, its pidfd is either that member or a process that has
+// ended, never a stranger who got the number.
+func signalSome(file string, sig syscall.Signal, procs []int) (sent int, err error) {
 	pinned := make(map[int]int)
 	defer func() {
 		for _, fd := range pinned {
 			_ = unix.Close(fd)
 		}
 	}()
-	for _, pid := range procs[:min(len(procs), pidfdBatch)] {
+	for _, pid := range procs {
 		// An ended process gives ESRCH; a pid that now names a thread gives
 		// EINVAL or ENOENT, by kernel version.
 		switch fd, err := unix.PidfdOpen(pid, 0); {
 		case err == nil:
 			pinned[pid] = fd
 		case !errors.Is(err, unix.ESRCH) && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT):
-			return 0, 0, fmt.Errorf("open process %d: %w", pid, err)
+			return 0, fmt.Errorf("open process %d: %w", pid, err)
 		}
-		tried++
 	}
 	members, err := readProcs(file)
 	if err != nil {
-		return 0, 0, err
+		return 0, err
 	}
-	for _, pid := range procs[:tried] {
+	for _, pid := range procs {
 		fd, ok := pinned[pid]
 		if !ok || !listed(members, pid) {
 			continue
@@ -153,8 +157,8 @@ func signalSome(file string, sig syscall.Signal, procs []int) (tried, sent int, 
 		if err := unix.PidfdSendSignal(fd, sig, nil, 0); err == nil {
 			sent++
 		} else if !errors.Is(err, unix.ESRCH) {
-			return 0, sent, fmt.Errorf("signal process %d: %w", pid, err)
+			return sent, fmt.Errorf("signal process %d: %w", pid, err)
 		}
 	}
-	return tried, sent, nil
+	return sent, nil
 }

@@ -19,7 +19,12 @@ func TestSignalSparesOneAndStaysInside(t *testing.T) {
 		t.Error("Holds is wrong")
 	}
 
-	if n, err := g.Signal(syscall.SIGTERM, spared); n != many || err != nil {
+	var limit syscall.Rlimit
+	must(t, syscall.Getrlimit(syscall.RLIMIT_NOFILE, &limit))
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 32, Max: limit.Max}))
+	n, err := g.Signal(syscall.SIGTERM, spared)
+	must(t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &limit))
+	if n != many || err != nil {
 		t.Errorf("signalled %d, %v; want %d", n, err, many)
 	}
 	await(t, "one is left", func() bool { return procCount(t, g) == 1 })
@@ -78,10 +83,10 @@ func TestFreezeThawAndKill(t *testing.T) {
 
 func TestPids(t *testing.T) {
 	g := newGroup(t)
-	for limit, want := range map[uint64]string{0: "max", 7: "7", maxPids: decimal(maxPids), 1 << 63: "max"} {
+	for limit, want := range map[uint64]uint64{0: 0, 7: 7, maxPids: maxPids, 1 << 63: 0} {
 		must(t, g.SetPids(limit))
-		if got, _ := read(g.file(pids, "pids.max")); got != want {
-			t.Errorf("limit %d set %q, want %q", limit, got, want)
+		if got, err := g.PidsLimit(); got != want || err != nil {
+			t.Errorf("limit %d reads %d, %v; want %d", limit, got, err, want)
 		}
 	}
 	start(t, g, "sleep 1000 & sleep 1000 & wait")

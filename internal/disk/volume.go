@@ -86,15 +86,22 @@ func (v *Volume) Recover() error {
 	return nil
 }
 
+// Check returns the reason why the volume cannot be given limits, if any.
+func (v *Volume) Check(limits Limits) (err error) {
+	if v.isImage() {
+		_, err = v.fitImage(limits.BytesHard)
+	} else if v.kind == None && limits != (Limits{}) {
+		err = fault.New("disk quotas are disabled for this container",
+			"ask for no disk limit, or set server.quota.disk_quota_enabled to true")
+	}
+	return err
+}
+
 // Limit replaces the volume's limits. One below present use keeps the files
 // and fails further writes.
 func (v *Volume) Limit(limits Limits) error {
 	if v.kind == None {
-		if limits == (Limits{}) {
-			return nil
-		}
-		return fault.New("disk quotas are disabled for this container",
-			"set server.quota.disk_quota_enabled to true and create it again")
+		return v.Check(limits)
 	}
 	return v.withTop(func(top *os.File) error { return v.limit(top, limits) })
 }
