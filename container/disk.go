@@ -56,22 +56,22 @@ func wholeBlocks(bytes uint64) uint64 {
 }
 
 func (c *instance) limitDisk(limits disk.Limits) error {
-	if c.Disk == disk.None {
-		return nil
+	// Before it is recorded: recovery could not apply it either.
+	if err := c.volume.Check(limits); err != nil {
+		return err
 	}
 	return c.change(func(s *depot.Settings) { s.Limits.Disk = limits }, c.applyDisk)
 }
 
 func (c *instance) applyDisk() error {
-	if c.Disk == disk.None {
-		return nil
-	}
 	limits := c.snapshot().Limits.Disk
 	if err := c.volume.Limit(limits); err != nil {
 		return err
 	}
 	if limits.InodesHard != 0 && !c.volume.EnforcesInodes() {
 		c.host.inodes.watch(c)
+	} else {
+		c.host.inodes.forget(c)
 	}
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/warden/warden/internal/depot"
 )
 
 const patrolInterval = 2 * time.Second
@@ -42,7 +44,7 @@ func (p *inodePatrol) round() {
 	p.mu.Unlock()
 	for _, c := range watched {
 		limit := c.snapshot().Limits.Disk.InodesHard
-		if c.destroyed.Load() {
+		if c.destroyed.Load() || c.snapshot().State == depot.Stopped {
 			p.forget(c)
 		} else if _, used, err := c.volume.Usage(); err == nil && limit != 0 && used > limit && c.tenant.Load() != nil {
 			c.stopFor(eventInodeLimit)

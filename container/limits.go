@@ -3,21 +3,15 @@ package container
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"math"
 
+	"github.com/warden/warden/internal/cgroup"
 	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/disk"
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/proto"
 )
 
-const (
-	unlimitedMemory = 9223372036854771712
-	defaultShares   = 1024
-	// The kernel's bounds on cgroup v1, which v2 is made to follow.
-	minShares, maxShares = 2, 1 << 18
-)
+const unlimitedMemory = cgroup.UnlimitedMemory
 
 // AroundLimitMemory keeps other changes out.
 func (h hooks) AroundLimitMemory(_ *proto.LimitMemoryRequest, _ *proto.LimitMemoryResponse, next func() error) error {
@@ -49,7 +43,7 @@ func (h hooks) DoLimitCpu(req *proto.LimitCpuRequest, res *proto.LimitCpuRespons
 		return err
 	}
 	limits := h.snapshot().Limits
-	res.LimitInShares = new(cmp.Or(limits.Shares, defaultShares))
+	res.LimitInShares = new(cmp.Or(limits.Shares, cgroup.DefaultShares))
 	if req.Cores != nil || limits.Cores != 0 && h.peer.Features().Has(feature.CPUCap) {
 		res.Cores = &limits.Cores
 	}
@@ -66,22 +60,28 @@ func (h hooks) DoLimitPids(req *proto.LimitPidsRequest, res *proto.LimitPidsResp
 	if err := ifSet(req.Max, h.limitPids); err != nil {
 		return err
 	}
-	res.Max = cmp.Or(h.snapshot().Limits.Pids, new(h.host.config.Server.PidsLimit))
-	return nil
+	// From the kernel, since the default may have changed after Create.
+	limit, err := h.Cgroup.PidsLimit()
+	res.Max = &limit
+	return err
 }
 
-func (c *instance) limitMemory(bytes uint64) error {
+func (c *instance) limitMemory(asked uint64) error {
+	bytes, err := cgroup.RoundMemory(asked)
+	if err != nil {
+		return err
+	}
 	return c.change(func(s *depot.Settings) { s.Limits.Memory = bytes }, func() error { return c.Cgroup.SetMemory(bytes) })
 }
 
 func (c *instance) limitShares(shares uint64) error {
-	shares = min(max(shares, minShares), maxShares)
+	shares = cgroup.ClampShares(shares)
 	return c.change(func(s *depot.Settings) { s.Limits.Shares = shares }, func() error { return c.Cgroup.SetShares(shares) })
 }
 
 func (c *instance) limitCores(cores float64) error {
-	if cores < 0 || math.IsNaN(cores) || math.IsInf(cores, 0) {
-		return fmt.Errorf("cores must be a positive number, or 0 for no cap, not %v", cores)
+	if err := cgroup.CheckCores(cores); err != nil {
+		return err
 	}
 	return c.change(func(s *depot.Settings) { s.Limits.Cores = cores }, func() error { return c.Cgroup.SetCores(cores) })
 }
@@ -109,12 +109,31 @@ func (c *instance) limitAll(l *proto.Limits) error {
 func (c *instance) restoreLimits() error {
 	l := c.snapshot().Limits
 	return errors.Join(
-		ifSet(nonZero(l.Memory), c.Cgroup.SetMemory), ifSet(nonZero(l.Shares), c.Cgroup.SetShares),
+		ifSet(nonZero(l.Memory), c.restoreMemory), ifSet(nonZero(l.Shares), c.Cgroup.SetShares),
 		c.Cgroup.SetCores(l.Cores), ifSet(l.Pids, c.Cgroup.SetPids), c.applyDisk(), c.applyBandwidth(),
 	)
 }
 
+// restoreMemory undoes the record of a limit that the kernel refuses, as the
+// request would have done had the server lived.
+func (c *instance) restoreMemory(bytes uint64) error {
+	refusal := c.Cgroup.SetMemory(bytes)
+	if refusal == nil {
+		return nil
+	}
+	if inForce, err := c.Cgroup.Memory(); err == nil {
+		c.note(func(s *depot.Snapshot) bool {
+			s.Limits.Memory = inForce
+			return inForce != bytes
+		})
+	}
+	return refusal
+}
+
 func limitsToWire(l depot.Limits) *proto.Limits {
+	if l.Memory == unlimitedMemory {
+		l.Memory = 0
+	}
 	return &proto.Limits{
 		MemoryBytes: nonZero(l.Memory), CpuShares: nonZero(l.Shares), CpuCores: nonZero(l.Cores), Pids: l.Pids,
 		DiskBytes: nonZero(l.Disk.BytesHard), DiskInodes: nonZero(l.Disk.InodesHard),

@@ -1,8 +1,6 @@
 package container
 
 import (
-	"errors"
-
 	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/proto"
 )
@@ -12,10 +10,7 @@ func (h hooks) DoPause(*proto.PauseRequest, *proto.PauseResponse) error {
 	return h.shift(depot.Paused, depot.Active, func() error {
 		ctx, cancel := kernelContext()
 		defer cancel()
-		if err := h.Cgroup.Freeze(ctx); err != nil {
-			return errors.Join(err, h.Cgroup.Thaw())
-		}
-		return nil
+		return h.Cgroup.Freeze(ctx)
 	})
 }
 
