@@ -12,7 +12,7 @@ import (
 const maxSignal = 64
 
 // Input returns once the job's standard input has taken data, and then ends the
-// input if last is set. closed says that the job takes no more. If ctx ends
+// input if last is set. closed says that the job did not take it all. If ctx ends
 // first, the data may still be delivered.
 func (j *Job) Input(ctx context.Context, data []byte, last bool) (closed bool, err error) {
 	switch err := j.feed(ctx, data, last); {
@@ -21,7 +21,7 @@ func (j *Job) Input(ctx context.Context, data []byte, last bool) (closed bool, e
 	case err != nil:
 		return false, err
 	}
-	return last && !j.Terminal, nil
+	return false, nil
 }
 
 func (j *Job) feed(ctx context.Context, data []byte, last bool) error {
