@@ -2,11 +2,43 @@ package main
 
 import (
 	"context"
-	"errors"
+	"sync"
 
+	"github.com/warden/warden/internal/fleetmember"
 	"github.com/warden/warden/server"
 )
 
-func startInFleet(context.Context, server.Options) (*server.Server, func(), <-chan error, error) {
-	return nil, nil, nil, errors.New("this build cannot join a fleet")
+// startInFleet starts a server that is a member of its fleet until leave. The
+// fleet's refusal is the error if it is known before the depot is touched, and
+// otherwise, as when etcd was down, arrives on refused.
+func startInFleet(ctx context.Context, options server.Options) (srv *server.Server, leave func(), refused <-chan error, err error) {
+	cfg := options.Config
+	member, err := fleetmember.New(ctx, fleetmember.Options{
+		Fleet: *cfg.Fleet, Depot: cfg.Server.Depot, Features: cfg.Server.Features, Log: options.Log,
+	})
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	listener, err := member.Listen()
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	options.Gate = member.Gate
+	if srv, err = server.Start(ctx, options); err != nil {
+		_ = listener.Close()
+		return nil, nil, nil, err
+	}
+	srv.Serve(listener)
+
+	ctx, stop := context.WithCancel(ctx)
+	refusal := make(chan error, 1)
+	var running sync.WaitGroup
+	running.Go(func() {
+		if err := member.Run(ctx, srv); err != nil {
+			refusal <- err
+		}
+	})
+	// Readiness then tells a rolling upgrade that it can go on to the next host.
+	member.AwaitJoin()
+	return srv, func() { stop(); running.Wait() }, refusal, nil
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -113,11 +112,9 @@ func joinAll(b *testing.B, url string, store *fleetstore.Store, size int) map[st
 			server.add(fmt.Sprintf("%05d%06d", i, n))
 		}
 		servers[name] = server
-		depot := filepath.Join(dir, name)
-		check(b, os.MkdirAll(filepath.Dir(recordPath(depot)), 0o755))
 		m, err := New(b.Context(), Options{
 			Fleet: config.Fleet{Etcd: []string{url}, Name: name, Listen: name + ":7777", TLSDir: filepath.Join(dir, "tls")},
-			Depot: depot, Features: feature.All(), Log: slog.New(slog.DiscardHandler),
+			Depot: filepath.Join(dir, name), Features: feature.All(), Log: slog.New(slog.DiscardHandler),
 		})
 		check(b, err)
 		members.Go(func() {
@@ -156,7 +153,7 @@ func reportLoad(b *testing.B, url string, before map[string]float64, units float
 	spent := func(name string) float64 { return (after[name] - before[name]) / units }
 	b.ReportMetric(spent("grpc_server_msg_received_total"), "requests/"+per)
 	b.ReportMetric(spent("etcd_server_proposals_committed_total"), "writes/"+per)
-	b.ReportMetric(spent("etcd_network_client_grpc_received_bytes_total")+spent("etcd_network_client_grpc_sent_bytes_total"), "B/"+per)
+	b.ReportMetric(spent("etcd_network_client_grpc_received_bytes_total")+spent("etcd_network_client_grpc_sent_bytes_total"), "bytes/"+per)
 	b.ReportMetric(spent("process_cpu_seconds_total")*1e3, "cpu-ms/"+per)
 	b.ReportMetric(after["process_resident_memory_bytes"]/(1<<20), "rss-MiB")
 	b.ReportMetric(after["etcd_mvcc_db_total_size_in_bytes"]/(1<<20), "db-MiB")

@@ -125,6 +125,17 @@ func (m *Member) Listen() (net.Listener, error) {
 	return l, nil
 }
 
+// AwaitJoin waits for the outcome of Run's first attempt to join, unless etcd
+// was away at start or goes away now.
+func (m *Member) AwaitJoin() {
+	if m.reached {
+		select {
+		case <-m.tried:
+		case <-time.After(firstCheckTimeout):
+		}
+	}
+}
+
 // Gate refuses features that the fleet has not finalized, so that no depot
 // comes to hold what a rolled-back server could not read.
 func (m *Member) Gate(needs compat.Features) error {
@@ -132,12 +143,7 @@ func (m *Member) Gate(needs compat.Features) error {
 	if len(missing()) == 0 {
 		return nil
 	}
-	if m.reached {
-		select {
-		case <-m.tried:
-		case <-time.After(firstCheckTimeout):
-		}
-	}
+	m.AwaitJoin()
 	switch missing := missing(); {
 	case len(missing) == 0:
 		return nil

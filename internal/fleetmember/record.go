@@ -1,6 +1,7 @@
 package fleetmember
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -21,7 +23,7 @@ type record struct {
 	Finalized compat.Features `json:"finalized"`
 }
 
-func recordPath(depot string) string { return filepath.Join(depot, ".warden", "fleet.json") }
+func recordPath(depotPath string) string { return filepath.Join(depotPath, ".warden", "fleet.json") }
 
 // loadRecord returns a new record, and stored false, if there is none.
 func loadRecord(path string) (r record, stored bool, err error) {
@@ -30,7 +32,7 @@ func loadRecord(path string) (r record, stored bool, err error) {
 		return record{ID: rand.Text(), Finalized: compat.Features{}}, false, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(text, &r)
+		err = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &r)
 	}
 	if err == nil {
 		err = r.Finalized.Validate()
@@ -50,24 +52,11 @@ func (r record) save(path string) error {
 	if err != nil {
 		return err
 	}
-	if err := replaceDurably(path, append(text, '\n')); err != nil {
+	if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
+		err = depot.ReplaceDurably(path, text)
+	}
+	if err != nil {
 		return fmt.Errorf("record the fleet's features: %w", err)
 	}
 	return nil
-}
-
-func replaceDurably(path string, text []byte) error {
-	staged, err := os.Create(path + ".new")
-	if err != nil {
-		return err
-	}
-	_, err = staged.Write(text)
-	if err := errors.Join(err, staged.Sync(), staged.Close()); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(os.Rename(staged.Name(), path), dir.Sync(), dir.Close())
 }
