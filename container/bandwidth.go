@@ -6,6 +6,8 @@ import (
 	"math"
 
 	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/sandbox"
 	"github.com/warden/warden/proto"
 )
 
@@ -24,18 +26,29 @@ func (h hooks) DoLimitBandwidth(req *proto.LimitBandwidthRequest, res *proto.Lim
 
 func (c *instance) limitBandwidth(limit depot.Bandwidth) error {
 	if limit.Rate == 0 {
-		return errors.New("the rate must be at least 1 byte per second")
+		return fault.New("the rate must be at least 1 byte per second", "to lift the limit, give a rate above the link's speed")
 	}
-	return c.change(func(s *depot.Settings) { s.Limits.Bandwidth = limit }, c.applyBandwidth)
+	before := c.snapshot().Limits.Bandwidth
+	return c.change(func(s *depot.Settings) { s.Limits.Bandwidth = limit }, func() error {
+		err := c.shape(limit)
+		if err != nil { // one direction may have changed
+			c.warn("restore the bandwidth limit", c.shape(before))
+		}
+		return err
+	})
 }
 
+// applyBandwidth gives the kernel the recorded limit, if there is one.
 func (c *instance) applyBandwidth() error {
-	limit := c.snapshot().Limits.Bandwidth
-	if limit.Rate == 0 {
-		return nil
+	if limit := c.snapshot().Limits.Bandwidth; limit.Rate != 0 {
+		return c.shape(limit)
 	}
+	return nil
+}
+
+func (c *instance) shape(limit depot.Bandwidth) error {
 	netns, err := c.netns()
-	if err != nil {
+	if err != nil && !errors.Is(err, sandbox.ErrGone) {
 		return err
 	}
 	if netns != nil {

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/firewall"
 	"github.com/warden/warden/netin"
 	"github.com/warden/warden/portpool"
@@ -46,7 +47,8 @@ func (h hooks) DoNetInRemove(req *proto.NetInRemoveRequest, _ *proto.NetInRemove
 	mappings, protocol := h.snapshot().Mappings, protocols[req.GetProtocol()]
 	i := slices.IndexFunc(mappings, func(m netin.Mapping) bool { return uint32(m.Host) == req.GetHostPort() && m.Protocol == protocol })
 	if i < 0 {
-		return fmt.Errorf("no such mapping: %s port %d is not mapped to this container", req.GetProtocol(), req.GetHostPort())
+		return fault.Advise(fmt.Errorf("no such mapping: %s port %d is not mapped to this container", req.GetProtocol(), req.GetHostPort()),
+			"Info lists its mappings; give the host's port, and the protocol if it is UDP")
 	}
 	if err := h.changeFirewall(func(s *depot.Settings) { s.Mappings = slices.Delete(slices.Clone(mappings), i, i+1) }); err != nil {
 		return err
@@ -96,6 +98,12 @@ func (h *Host) takePort(wanted *proto.PortMapping) (netin.Mapping, error) {
 	if errors.Is(err, portpool.ErrTaken) || errors.Is(err, portpool.ErrExhausted) {
 		h.janitor.settle() // a container that was just destroyed may hold it
 		port, err = h.ports.Take(string(protocol), uint16(wanted.GetHostPort()))
+	}
+	switch {
+	case errors.Is(err, portpool.ErrTaken):
+		err = fault.Advise(err, "leave host_port out to get a free one")
+	case errors.Is(err, portpool.ErrExhausted):
+		err = fault.Advise(err, "destroy a container, remove a mapping or raise port.pool_size")
 	}
 	return netin.Mapping{Protocol: protocol, Host: port, Container: cmp.Or(uint16(wanted.GetContainerPort()), port)}, err
 }

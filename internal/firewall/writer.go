@@ -129,8 +129,9 @@ func finish(changes []*change) {
 func (f *Firewall) check(ctx context.Context) {
 	err := f.kernel.check(ctx)
 	if err == nil && f.kernel.unaudited {
-		f.log.Warn("firewall rules had changed and are restored")
-		err = f.kernel.audit()
+		if err = f.kernel.audit(); err == nil {
+			f.log.Warn("firewall rules had changed and are restored")
+		}
 	}
 	if err != nil && !f.failing && ctx.Err() == nil {
 		f.log.Error("cannot check or restore the firewall rules; trying again every second", "error", err)
