@@ -27,9 +27,7 @@ func (l logSource) Length() (uint64, error) {
 }
 
 func (l logSource) Follow(ctx context.Context, from uint64, emit func(uint64, []byte) error) error {
-	var at initwire.Offsets
-	at[l.stream] = from
-	return l.job.follow(ctx, &at, []Stream{l.stream}, func(_ Stream, offset uint64, data []byte) error {
+	return l.job.follow(ctx, From{Stdout: from, Stderr: from}, []Stream{l.stream}, func(_ Stream, offset uint64, data []byte) error {
 		return emit(offset, data)
 	})
 }

@@ -25,6 +25,8 @@ type From struct {
 	Stdout, Stderr uint64
 	// Tail asks for what is kept of a job that discards its output.
 	Tail bool
+	// NoWait ends Follow after the output so far, with [ErrRunning] if there may be more.
+	NoWait bool
 }
 
 // Output returns the output of a job that has ended: all of a script's, none if
@@ -41,18 +43,18 @@ func (j *Job) Output() (stdout, stderr *io.SectionReader, done func(), err error
 	if err != nil {
 		return nil, nil, nil, err
 	}
+	lengths, err := measure(spools)
+	if err != nil {
+		release()
+		return nil, nil, nil, err
+	}
 	var readers [2]*io.SectionReader
-	for i, spool := range spools {
-		length, err := spool.length()
-		if err != nil {
-			release()
-			return nil, nil, nil, fmt.Errorf("read the job's output: %w", err)
-		}
+	for i, length := range lengths {
 		size := length
 		if j.Spool.IsRing() {
 			size = min(size, processTail)
 		}
-		readers[i] = io.NewSectionReader(spool, int64(length-size), int64(size))
+		readers[i] = io.NewSectionReader(spools[i], int64(length-size), int64(size))
 	}
 	return readers[Stdout], readers[Stderr], release, nil
 }
@@ -73,14 +75,14 @@ func (j *Job) Follow(ctx context.Context, from From, emit func(s Stream, offset 
 	if j.Spool == initwire.Tail && !from.Tail {
 		return j.Wait(ctx)
 	}
-	if err := j.follow(ctx, &initwire.Offsets{from.Stdout, from.Stderr}, streams, emit); err != nil {
+	if err := j.follow(ctx, from, streams, emit); err != nil {
 		return Exit{}, err
 	}
 	return j.result.Exit, j.damage()
 }
 
-// follow emits the wanted streams from at, which it moves on.
-func (j *Job) follow(ctx context.Context, at *initwire.Offsets, wanted []Stream, emit func(Stream, uint64, []byte) error) error {
+// follow is Follow for some of the streams.
+func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(Stream, uint64, []byte) error) error {
 	spools, release, err := j.open()
 	if err != nil {
 		return err
@@ -88,13 +90,15 @@ func (j *Job) follow(ctx context.Context, at *initwire.Offsets, wanted []Stream,
 	defer release()
 	pace := j.join()
 	defer pace.leave()
-	for {
-		// In this order, or the last output could come between the two looks.
-		ended := isClosed(j.done)
-		var lengths initwire.Offsets
-		for i, spool := range spools {
-			if lengths[i], err = spool.length(); err != nil {
-				return fmt.Errorf("read the job's output: %w", err)
+	at := initwire.Offsets{from.Stdout, from.Stderr}
+	var lengths initwire.Offsets
+	var ended bool
+	for first := true; ; first = false {
+		if first || !from.NoWait {
+			// In this order, or the last output could come between the two looks.
+			ended = isClosed(j.done)
+			if lengths, err = measure(spools); err != nil {
+				return err
 			}
 		}
 		idle := true
@@ -110,6 +114,8 @@ func (j *Job) follow(ctx context.Context, at *initwire.Offsets, wanted []Stream,
 		switch {
 		case idle && ended:
 			return nil
+		case idle && from.NoWait:
+			return ErrRunning
 		case idle:
 			err = j.awaitOutput(ctx, lengths)
 		case !ended && j.s.open.Err() != nil:
@@ -121,6 +127,15 @@ func (j *Job) follow(ctx context.Context, at *initwire.Offsets, wanted []Stream,
 			return err
 		}
 	}
+}
+
+func measure(spools [2]spool) (lengths initwire.Offsets, err error) {
+	for i, spool := range spools {
+		if lengths[i], err = spool.length(); err != nil {
+			return lengths, fmt.Errorf("read the job's output: %w", err)
+		}
+	}
+	return lengths, nil
 }
 
 func emitChunk(s spool, stream Stream, offset, length uint64, emit func(Stream, uint64, []byte) error) (next uint64, err error) {

@@ -31,6 +31,7 @@ import (
 // Errors that callers tell apart.
 var (
 	ErrNoSuchJob = errors.New("no such job")
+	ErrRunning   = errors.New("the job still runs")
 	ErrClosed    = errors.New("the server has let go of the container's jobs")
 	ErrInitGone  = errors.New("the container's warden-init has exited")
 )
