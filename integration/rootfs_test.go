@@ -244,3 +244,14 @@ func rootfsServeDNS(conn net.PacketConn, answer netip.Addr) {
 		}
 	}
 }
+
+// libcontainer starts the server's own file again, from another mount namespace.
+func TestRootfsIsMadeAfterTheProgramsAreReplaced(t *testing.T) {
+	dir := harness.TempDir(t)
+	h := harness.New(t, harness.Server(dir+"/wardend"), harness.Set("server.warm_containers", 0))
+	h.Sh(`mount -t tmpfs tmpfs "$1"; cp "$2" "$3" "$1"`, dir, harness.Binary("wardend"), harness.Binary("warden-init"))
+	h.Start()
+	rootfsExpect(t, h.Create(nil).Run(`echo before`), "before")
+	h.Sh(`cd "$1"; for program in wardend warden-init; do rm $program; echo broken >$program; done`, dir)
+	rootfsExpect(t, h.Create(nil).Run(`echo after`), "after")
+}

@@ -52,9 +52,7 @@ func NewLauncher(o Options) (*Launcher, error) {
 		logrus.SetFormatter(&logrus.TextFormatter{DisableTimestamp: true})
 		logrus.SetOutput(logWriter{o.Log})
 	}
-	// The library keeps the handle to the cgroup filesystem that its first call
-	// opens, even if that call fails. One opened on a stage would die with it.
-	_, _ = cgroups.ReadFile(cgroupFS, "cgroup.controllers")
+	primeCgroups()
 	pad, err := newLaunchPad(init)
 	if err != nil {
 		return nil, err
@@ -64,6 +62,14 @@ func NewLauncher(o Options) (*Launcher, error) {
 
 // Close releases the Launcher. Its sandboxes run on.
 func (l *Launcher) Close() { _ = l.pad.ns.Close() }
+
+// primeCgroups has the cgroups library look at the host now, for it keeps what
+// its first calls find, errors too. A handle opened on a stage would die with
+// that stage, and a passing lack of descriptors would be remembered for good.
+func primeCgroups() {
+	_, _ = cgroups.ReadFile(cgroupFS, "cgroup.controllers")
+	_, _ = cgroups.GetCgroupMounts(false)
+}
 
 func openInit(path string) (*os.File, error) {
 	if path == "" {

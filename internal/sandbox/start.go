@@ -59,10 +59,7 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
-	return s, nil
+	return s, err
 }
 
 // OpenRoot returns the root of a container whose init is dead, read-only and
@@ -146,6 +143,8 @@ func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
 		_, _ = process.Wait()
 		return nil, err
 	}
+	// Waiting through process would hold a thread. Dropping it lets the
+	// collector close its pidfd, which leaves one descriptor to a sandbox.
 	s.ids, s.child = spec.IDs, true
 	go s.reap()
 	return s, nil
