@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"errors"
+	"net"
 
 	"github.com/warden/warden/proto"
 )
@@ -31,13 +33,17 @@ func (c *Client) Events(ctx context.Context, request *proto.EventsRequest) (*Sub
 // call Next at a time.
 func (s *Subscription) Next() (*proto.EventsResponse, error) {
 	event, err := receive[*proto.EventsResponse](s.x)
-	if err != nil {
-		_ = s.Close() // never fails
+	if err == nil {
+		return event, nil
 	}
-	return event, err
+	_ = s.Close() // never fails
+	if errors.Is(err, net.ErrClosed) {
+		return nil, net.ErrClosed // by the caller, so not ErrDisconnected
+	}
+	return nil, err
 }
 
-// Close ends the subscription, and any Next that is waiting.
+// Close ends the subscription, and a waiting Next with [net.ErrClosed].
 func (s *Subscription) Close() error {
 	s.x.unwatch()
 	s.x.client.discard(s.x.conn)

@@ -98,7 +98,8 @@ func align(rows [][]string) []string {
 			if i == len(widths) {
 				widths = append(widths, 0)
 			}
-			if width := runewidth.StringWidth(printable(cell)); width <= widest {
+			// A row's last cell pushes nothing aside, so it may span columns.
+			if width := runewidth.StringWidth(printable(cell)); width <= widest && i < len(row)-1 {
 				widths[i] = max(widths[i], width)
 			}
 		}

@@ -109,6 +109,8 @@ func (s *session) infoOneByOne(ctx context.Context, labels []*proto.Label) (*pro
 			continue // destroyed since the List
 		} else if refusal, ok := errors.AsType[*client.Error](err); ok {
 			entry.Error = &refusal.Message
+		} else if errors.Is(err, client.ErrUnreachable) && s.fleetURL != "" {
+			entry.Error = new("unreachable: " + err.Error())
 		} else if err != nil {
 			return nil, err
 		}
@@ -135,6 +137,9 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 		Pids:      details.GetPids(),
 		Labels:    map[string]string{},
 	}
+	if strings.HasPrefix(c.Error, "unreachable") { // its host in the fleet is lost
+		c.State = "unreachable"
+	}
 	limit := memory.GetHierarchicalMemoryLimit()
 	if details != nil {
 		limit = details.GetLimits().GetMemoryBytes()
@@ -154,11 +159,8 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 
 // row puts the handle and state before cells, or the error in place of them.
 func (c summary) row(cells ...string) []string {
-	switch {
-	case strings.Contains(c.Error, "unreachable"):
-		return []string{c.Handle, "unreachable"}
-	case c.Error != "":
-		return []string{c.Handle, c.State + ": " + c.Error}
+	if c.Error != "" {
+		return []string{c.Handle, c.State, c.Error}
 	}
 	return append([]string{c.Handle, c.State}, cells...)
 }
