@@ -28,9 +28,10 @@ type chaosClient struct {
 	created    int
 
 	// These last for one life of the server.
-	ctx    context.Context
-	client *client.Client
-	jobIDs []uint32
+	ctx     context.Context
+	client  *client.Client
+	replied chan<- struct{}
+	jobIDs  []uint32
 
 	acknowledged, cut int
 }
@@ -86,6 +87,10 @@ func (c *chaosClient) send(m *chaosModel, request proto.Payload, after chaosFact
 	case err == nil:
 		c.acknowledged++
 		m.worlds = []chaosFacts{after}
+		select {
+		case c.replied <- struct{}{}:
+		default:
+		}
 	case errors.Is(err, client.ErrDisconnected):
 		c.cut++
 		m.worlds = append(m.worlds, after)

@@ -18,6 +18,9 @@ import (
 
 const (
 	chaosClients = 6
+	// The server's life is counted in replies, so that a slow machine gets as
+	// far as a fast one.
+	chaosLongestLife = 80
 	// One kill in chaosEarlyKills falls while the server is still recovering.
 	chaosEarlyKills = 5
 )
@@ -27,9 +30,9 @@ const (
 // WARDEN_CHAOS_KILLS and WARDEN_CHAOS_SEED (a number, or "random") set the run.
 // The seed fixes each client's dice, but not the scheduler's.
 func TestChaos(t *testing.T) {
-	kills, longestLife := uint64(20), 400*time.Millisecond
+	kills := uint64(20)
 	if harness.InGuest() {
-		kills, longestLife = 3, 10*time.Second
+		kills = 3
 	}
 	kills = chaosSetting(t, "WARDEN_CHAOS_KILLS", kills)
 	seed := chaosSetting(t, "WARDEN_CHAOS_SEED", 1)
@@ -47,9 +50,9 @@ func TestChaos(t *testing.T) {
 	))
 	random := rand.New(rand.NewPCG(seed, 0))
 	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
-	early, startUp := 0, longestLife/4
+	early, startUp := 0, 100*time.Millisecond
 	for kill := uint64(1); kill <= kills; kill++ {
-		run.workUntilKilled(within(longestLife))
+		run.workUntilKilled(random.IntN(chaosLongestLife), within(20*time.Millisecond))
 		run.checkWitness()
 		if kill < kills && random.IntN(chaosEarlyKills-1) == 0 {
 			run.host.Launch()
@@ -72,9 +75,6 @@ func TestChaos(t *testing.T) {
 	}
 	t.Logf("%d kills, %d during recovery; %d requests acknowledged, %d cut short; %d containers, %d jobs",
 		kills, early, acknowledged, cut, created, len(run.jobIDs))
-	if acknowledged == 0 {
-		t.Error("the server never lived long enough to answer")
-	}
 }
 
 func chaosSetting(t *testing.T, name string, fallback uint64) uint64 {
@@ -120,24 +120,41 @@ func newChaosRun(t *testing.T, seed uint64, h *harness.Host) *chaosRun {
 	return run
 }
 
-func (r *chaosRun) workUntilKilled(life time.Duration) {
-	ctx, cancel := context.WithTimeout(r.t.Context(), life+harness.Patience())
+// workUntilKilled lets the clients get so many replies, and work a little longer.
+func (r *chaosRun) workUntilKilled(replies int, longer time.Duration) {
+	ctx, cancel := context.WithTimeout(r.t.Context(), 2*harness.Patience())
 	defer cancel()
+	replied, ended := make(chan struct{}, replies), make(chan struct{})
+	end := sync.OnceFunc(func() { close(ended) })
 	errs := make([]error, len(r.clients)+1)
 	var wg sync.WaitGroup
 	for i, c := range r.clients {
-		c.ctx, c.client, c.jobIDs = ctx, client.New(r.host.Socket), nil
-		wg.Go(func() { errs[i] = errors.Join(c.work(), c.client.Close()) })
+		c.ctx, c.client, c.replied, c.jobIDs = ctx, client.New(r.host.Socket), replied, nil
+		wg.Go(func() {
+			defer end()
+			errs[i] = errors.Join(c.work(), c.client.Close())
+		})
 	}
 	wg.Go(func() { errs[len(r.clients)] = r.onlook(ctx) })
-	time.Sleep(life)
-	if !r.host.Running() {
-		r.t.Error("the server died by itself")
+	for range replies {
+		select {
+		case <-replied:
+		case <-ended:
+		}
+	}
+	time.Sleep(longer)
+	cutOff := false
+	select {
+	case <-ended:
+		cutOff = true
+	default:
 	}
 	r.host.Kill()
 	wg.Wait()
 	if err := errors.Join(errs...); err != nil {
 		r.t.Fatal(err)
+	} else if cutOff {
+		r.t.Fatal("a client lost the server before it was killed")
 	}
 	for _, c := range r.clients {
 		for _, id := range c.jobIDs {
@@ -159,7 +176,7 @@ func (r *chaosRun) onlook(ctx context.Context) error {
 			if _, err = c.Info(ctx, handles[i]); errors.Is(err, client.ErrUnknownHandle) {
 				err = nil
 			}
-			time.Sleep(2 * time.Millisecond) // leaves the CPU to the others
+			time.Sleep(5 * time.Millisecond) // leaves the CPU to the others
 		}
 		if chaosServerGone(err) {
 			return nil
