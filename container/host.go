@@ -30,6 +30,8 @@ type Options struct {
 	Log    *slog.Logger
 	Events *events.Broker
 	Spare  *spare.Reserve
+	// InitPath is empty for the warden-init beside the running program.
+	InitPath string
 }
 
 // A Host is everything that the containers of one server share.
@@ -85,7 +87,7 @@ func Open(options Options) (_ *Host, err error) {
 	if h.depot, err = depot.Open(cfg.Server.Depot); err != nil {
 		return nil, err
 	}
-	if err := h.openKernel(); err != nil {
+	if err := h.openKernel(options.InitPath); err != nil {
 		_ = h.depot.Close()
 		return nil, err
 	}
@@ -93,7 +95,7 @@ func Open(options Options) (_ *Host, err error) {
 	return h, nil
 }
 
-func (h *Host) openKernel() (err error) {
+func (h *Host) openKernel(initPath string) (err error) {
 	if err := h.checkFeatures(); err != nil {
 		return err
 	}
@@ -108,7 +110,7 @@ func (h *Host) openKernel() (err error) {
 	if h.cgroups, err = cgroup.OpenParent(server.CgroupParent, h.depot.Path); err != nil {
 		return err
 	}
-	if h.launcher, err = sandbox.NewLauncher(sandbox.Options{Dir: h.depot.Private("rootfs"), Log: h.log}); err != nil {
+	if h.launcher, err = sandbox.NewLauncher(sandbox.Options{InitPath: initPath, Dir: h.depot.Private("rootfs"), Log: h.log}); err != nil {
 		return err
 	}
 	h.firewall, err = firewall.New(firewall.Options{

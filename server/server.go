@@ -27,6 +27,8 @@ const requestPatience, teardownPatience = 60 * time.Second, 15 * time.Second
 type Options struct {
 	Config *config.Config
 	Log    *slog.Logger
+	// InitPath is empty for the warden-init beside the running program.
+	InitPath string
 	// Gate, if set, may refuse the features beyond the legacy set that a request needs.
 	Gate func(needs compat.Features) error
 }
@@ -73,7 +75,8 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 		return nil, err
 	}
 	s.closers = append(s.closers, unlock)
-	if s.host, err = container.Open(container.Options{Config: s.config, Log: s.log, Events: &s.events, Spare: &s.spare}); err != nil {
+	s.host, err = container.Open(container.Options{Config: s.config, Log: s.log, Events: &s.events, Spare: &s.spare, InitPath: options.InitPath})
+	if err != nil {
 		return nil, err
 	}
 	if err := s.checkHooks(); err != nil {
