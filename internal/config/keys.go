@@ -45,7 +45,7 @@ func (d *draft) keys() map[string]setter {
 		"server.container_depot_path":     absolutePath().into(&server.Depot),
 		graceTimeKey:                      d.setGraceTime,
 		"server.container_pids_limit":     number[uint64](0, 1<<22).into(&server.PidsLimit),
-		"server.job_output_limit":         size(1, 1<<30).into(&server.JobOutputLimit),
+		"server.job_output_limit":         size(1, 1<<40).into(&server.JobOutputLimit),
 		"server.quota.disk_quota_enabled": boolean().into(&server.DiskQuota),
 		"server.quota.image_size":         size(64<<20, 8<<40).into(&server.DiskImageSize),
 		"server.allow_nested_warden":      refuseNesting,
