@@ -1,6 +1,8 @@
 # docs/development.md describes the targets and their variables.
 
-VERSION ?= $(or $(shell git describe --tags --match 'v*' --dirty 2>/dev/null),v0.0.0-g$(or $(shell git rev-parse --short HEAD 2>/dev/null),unknown))
+# The latest tag or, failing that, a version like Go's, which grows with each commit.
+VERSION := $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || \
+	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null || echo v0.0.0)
 PREFIX ?= /usr/local
 KILLS ?= 200
 SEED ?= random
