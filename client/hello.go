@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
 	"sync"
 	"syscall"
 
@@ -20,13 +22,19 @@ const firstAddition = proto.Message_Hello
 
 var offer = sync.OnceValue(func() feature.Offer { return feature.Policy(feature.All(), feature.Server) })
 
+// software lets an operator tell which program holds a connection.
+var software = sync.OnceValue(func() string {
+	program, _ := os.Executable() // without it, the version still says something
+	return filepath.Base(program) + " (warden client " + version.String() + ")"
+})
+
 // negotiate opens a connection and learns what its server speaks. The outcome
 // is not remembered beyond the connection, because servers get replaced.
 func (c *Client) negotiate(ctx context.Context) (*conn, error) {
 	cn, hello, err := opening[*proto.HelloResponse](ctx, c, &proto.HelloRequest{
 		Supported: feature.ToWire(offer().Supported),
 		Required:  feature.ToWire(offer().Required),
-		Software:  new("warden-go " + version.String()),
+		Software:  new(software()),
 	})
 	if predatesHello(err) {
 		// The Ping tells an old server from one that drops or refuses everything.

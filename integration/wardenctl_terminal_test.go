@@ -7,6 +7,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/random"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/proto"
 )
@@ -104,6 +108,10 @@ func TestCtlShellOnATerminal(t *testing.T) {
 	s.enter("sh -c 'echo started; exec sleep 1000'", `\nstarted$`)
 	s.press("C-c")
 	s.shows(`started\n.*in:$`)
+	s.press("C-p", "C-q")
+	s.shows(`detached; return with 'wardenctl attach -t c \d+'\nhost>$`)
+	s.enter("clear; wardenctl attach -t c $(wardenctl info c | sed -n 's/^job_ids.* //p')", `in:[^\n]*$`)
+	s.press("C-u")
 	s.enter("exit 5", `host>$`)
 	s.enter(`echo $?; [ "$mode" = "$(stty -g)" ] && echo restored`, `\n5\nrestored\nhost>$`)
 }
@@ -117,4 +125,17 @@ func TestCtlTopOnATerminal(t *testing.T) {
 	s.shows(`containers: 2 .*\nsecond +active`)
 	s.press("q")
 	s.shows(`^host> wardenctl top --interval 200ms\nhost>$`)
+}
+
+func TestCtlImagesOnATerminal(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	file := filepath.Join(harness.TempDir(t), "image.tar")
+	mustDo(t, tarball.WriteToFile(file, name.MustParseReference("example.test/noise:1"), must(random.Image(1<<20, 2))(t)))
+	s := openCtlScreen(t, h)
+	s.enter("cd "+filepath.Dir(file)+"; clear; wardenctl image pull docker-archive:image.tar",
+		`^([0-9a-f]{12}  pulled 1M\n){2}reference : docker-archive:`+regexp.QuoteMeta(file)+`\ndigest : sha256:.*host>$`)
+	s.enter("clear; wardenctl image pull docker-archive:image.tar", `^([0-9a-f]{12}  already here\n){2}reference.*host>$`)
+	ctlSays(t, h, "w image list", `REFERENCE +DIGEST +SIZE +CONTAINERS +AGE\ndocker-archive:\S+ +[0-9a-f]{12} +2M +0 +\d+[sm]\n`)
+	ctlSays(t, h, "w image remove docker-archive:"+file+"; w image list --json", `\{"images":\[\]\}\n`)
+	ctlSays(t, h, "w image remove docker-archive:"+file+" || echo $?", `wardenctl: image .* not found\n.*1\n`)
 }

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
@@ -153,6 +154,12 @@ func TestCtlPassesSignalsOn(t *testing.T) {
 		mustDo(t, p.cmd.Process.Signal(syscall.SIGTERM))
 		p.exits(9)
 	}
+
+	batch := startCtl(t, h)
+	must(fmt.Fprintf(batch.stdin, "run %s 'trap \"exit 0\" INT; echo ready; sleep 1000 & wait'\ndestroy %[1]s\n", c.Handle))(t)
+	batch.expect("ready")
+	mustDo(t, batch.cmd.Process.Signal(syscall.SIGINT))
+	batch.exits(130)
 
 	stubborn := startCtl(t, h, "run", c.Handle, script)
 	stubborn.expect("ready")

@@ -29,7 +29,10 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 		a.output.Stdout, a.output.Stderr = &stdout, &stderr
 	}
 	exit, err := s.converse(ctx, j, a)
-	if err != nil {
+	if errors.Is(err, errDetached) {
+		s.notef("wardenctl: detached; return with 'wardenctl attach -t %s %d'", quoteWord(j.handle), j.id)
+		return nil
+	} else if err != nil {
 		return j.explain(err)
 	}
 	status := exitStatus(exit.GetCode())
@@ -38,6 +41,10 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 		status = 124 // as timeout(1)
 	} else if exit.GetSignal() != 0 {
 		status = exitStatus(signalled + exit.GetSignal())
+	}
+	if status == signalled+exitStatus(syscall.SIGKILL) && isTerminal(s.stderr) {
+		info, _ := j.host.Info(ctx, j.handle) // a container that is gone has nothing to add
+		s.mentionLastEvent(info)
 	}
 	if s.json {
 		if err := s.printJSON(struct {
@@ -72,6 +79,9 @@ func (s *session) converse(ctx context.Context, j *job, a attachment) (*proto.Ex
 		stdin, release, err := interruptible(ctx, s.stdin)
 		if err != nil {
 			return nil, err
+		}
+		if a.terminal && keyboard != nil {
+			stdin = &detachable{keys: stdin}
 		}
 		fed := make(chan struct{})
 		go func() {
@@ -131,6 +141,9 @@ func (j *job) feed(ctx context.Context, stdin io.Reader, typed bool) error {
 	buffer := make([]byte, 256<<10)
 	for {
 		n, readErr := stdin.Read(buffer)
+		if errors.Is(readErr, syscall.EBADF) { // as nohup leaves it
+			readErr = io.EOF
+		}
 		var patience outage
 		_, err := w.Write(buffer[:n])
 		for errors.Is(err, client.ErrUnreachable) && patience.wait(ctx) {

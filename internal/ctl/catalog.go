@@ -22,7 +22,7 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_Create: {group: groupContainers, short: "Create a container", optional: "handle", examples: words{
 		"create",
 		"create web --memory 256M --disk 1G -p 8080 -l team=blue --grace_time never",
-		"create --rootfs docker://debian:12 -v /srv/data:/data:rw"}},
+		"create --image debian:12 -v /srv/data:/data:rw"}},
 	proto.Message_Stop: {group: groupContainers, short: "End a container's processes and keep its files", several: true,
 		examples: words{"stop web", "stop --handle web --kill"}},
 	proto.Message_Destroy: {group: groupContainers, short: "Stop a container and remove it", several: true, aliases: words{"rm"},
@@ -77,9 +77,9 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_GetFiles: {group: groupFiles, short: "Write a container's files to standard output as a tar stream", examples: words{"get_files web /home/vcap/logs >logs.tar"}},
 
 	proto.Message_PullImage: {hidden: true, short: "Bring an image into the server's store",
-		examples: words{"image pull docker://debian:12", "image pull oci:./build/image"}},
+		examples: words{"image pull debian:12", "image pull oci:./build/image"}},
 	proto.Message_ListImages:  {hidden: true, short: "List the server's images", examples: words{"image list"}},
-	proto.Message_RemoveImage: {hidden: true, short: "Remove an image that no container uses", examples: words{"image remove docker://debian:12"}},
+	proto.Message_RemoveImage: {hidden: true, short: "Remove an image that no container uses", examples: words{"image remove debian:12"}},
 
 	proto.Message_Ping:     {group: groupServer, short: "Check that the server answers", examples: words{"ping"}},
 	proto.Message_Echo:     {group: groupServer, short: "Have the server send a message back", examples: words{"echo --message hello"}},

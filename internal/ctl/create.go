@@ -26,8 +26,12 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		flags.VarP(long.Value, alias.name, alias.letter, long.Usage)
 		long.Hidden = true
 	}
-	ports := flags.StringArrayP("publish", "p", nil, "map a port: `[HOST:]CONTAINER[/udp]`; repeatable")
-	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path, read-only unless :rw: `SRC:DST[:ro|rw]`; repeatable")
+	flags.Func("image", "stand on this `IMAGE`, such as debian:12; short for --rootfs docker://IMAGE", func(reference string) error {
+		request.Rootfs = new(qualified(reference))
+		return nil
+	})
+	ports := flags.StringArrayP("publish", "p", nil, "map `PORTS`: [HOST:]CONTAINER[/udp]; repeatable")
+	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path at `SRC:DST`, read-only unless :rw follows; repeatable")
 	hideFlags(flags, "mappings[")
 	c.labelArguments(&request.Labels, labelHelp, false)
 

@@ -75,6 +75,8 @@ func TestCommandLinesBecomeRequests(t *testing.T) {
 		"bulk_info a b":                                     `handles: ["a", "b"]`,
 		"copy_in a ./site/ rel":                             `handle: "a" src_path: "/usr/site/" dst_path: "rel"`,
 		"image pull oci:img":                                `reference: "oci:/usr/img"`,
+		"image rm debian:12":                                `reference: "docker://debian:12"`,
+		"create --image debian":                             `rootfs: "docker://debian"`,
 		"create --rootfs docker://debian":                   `rootfs: "docker://debian"`,
 		"create w -m 1M --cpus .5 -p 80 -p 5:6/udp -v d:/d": `handle: "w" limits {memory_bytes: 1048576 cpu_cores: 0.5} mappings {container_port: 80} mappings {host_port: 5 container_port: 6 protocol: UDP} bind_mounts {src_path: "/usr/d" dst_path: "/d" mode: RO}`,
 		"exec a ls -l -- x":                                 `handle: "a" argv: ["ls", "-l", "--", "x"] stdin: true`,
@@ -101,6 +103,7 @@ func TestMistakesAreNamedAndNothingIsSent(t *testing.T) {
 	server := answering(t, &proto.PingResponse{})
 	for line, want := range map[string]string{
 		"creat":                               "did you mean create?",
+		"help creat":                          "did you mean create?",
 		"image pul":                           `unknown command "pul"`,
 		"info":                                "info needs --handle\n  see 'wardenctl info --help'",
 		"info a b":                            `unexpected argument "b"`,

@@ -20,7 +20,8 @@ func (s *session) refineExec(c *requestCommand, request *proto.ExecRequest) {
 	c.Long = c.Short + `.
 
 A command that a signal kills gives 128 plus the signal's number, and one that
-times out gives 124. Signals sent to wardenctl are passed on to the command.`
+times out gives 124. Signals sent to wardenctl are passed on to the command.
+On a terminal (-t), Ctrl-P Ctrl-Q leaves the command running.`
 	flags := c.Flags()
 	flags.SetInterspersed(false) // the command's flags are its own
 	terminal := flags.BoolP("tty", "t", false, "run on a terminal")
@@ -42,13 +43,17 @@ times out gives 124. Signals sent to wardenctl are passed on to the command.`
 			}
 			arguments = flags.Args()
 		}
+		if flags.Changed("help") {
+			c.perform = func(context.Context) error { return c.Help() }
+			return nil
+		}
 		if request.Argv = append(request.Argv, arguments...); len(request.Argv) == 0 {
 			return errors.New("exec needs a command")
 		}
 		return nil
 	}
 	c.perform = func(ctx context.Context) error {
-		s.resolveTarget(c.Command)
+		s.resolveTarget(c.Command) // again, for flags that came after the handle
 		if request.Stdin == nil {
 			request.Stdin = new(!*detach || flags.Changed("interactive"))
 		}

@@ -60,7 +60,7 @@ var flagHelp = map[string]string{
 	"signal":          "a number, or a name such as TERM",
 	"group":           "signal the job's whole process group",
 	"close":           "end the job's input afterwards",
-	"reference":       "the `IMAGE`: docker://REF, oci:DIR or docker-archive:FILE",
+	"reference":       "the `IMAGE`: [docker://]REF, oci:DIR or docker-archive:FILE",
 	"host_port":       "`PORT` on the host (default: one from the pool)",
 	"container_port":  "`PORT` in the container (default: the host port)",
 	"protocol":        "the protocol (default TCP)",

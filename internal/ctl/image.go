@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/proto"
 )
 
@@ -21,13 +22,21 @@ func (s *session) imageCommand(args []string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "image",
 		Short:   "Pull, list and remove OCI images",
-		Example: examples("image pull docker://debian:12", "create --rootfs docker://debian:12"),
+		Example: examples("image pull debian:12", "create --image debian:12"),
 		GroupID: groupFiles,
 	}
 	list, remove := s.commandFor(proto.Message_ListImages, "list", args), s.commandFor(proto.Message_RemoveImage, "remove", args)
 	list.Aliases, remove.Aliases = []string{"ls"}, []string{"rm"}
 	cmd.AddCommand(s.commandFor(proto.Message_PullImage, "pull", args), list, remove)
 	return cmd
+}
+
+// qualified reads a bare name, such as debian:12, as Docker does.
+func qualified(reference string) string {
+	if feature.IsImage(reference) || strings.HasPrefix(reference, "sha256:") {
+		return reference
+	}
+	return "docker://" + reference
 }
 
 // pullImage pulls on every host.
@@ -37,7 +46,7 @@ func (s *session) pullImage(ctx context.Context, request *proto.PullImageRequest
 			s.notef("Host %s:", name)
 		}
 		progress := &pullProgress{session: s, live: isTerminal(s.stderr), finished: map[string]bool{}}
-		image, err := host.PullImage(ctx, request.GetReference(), progress.update)
+		image, err := host.PullImage(ctx, qualified(request.GetReference()), progress.update)
 		progress.redraw("")
 		if err != nil {
 			return err
@@ -125,7 +134,7 @@ func (s *session) removeImage(ctx context.Context, request *proto.RemoveImageReq
 	var absent error
 	removed := false
 	err := s.eachHost(ctx, func(_ string, host *client.Client) error {
-		err := host.RemoveImage(ctx, request.GetReference())
+		err := host.RemoveImage(ctx, qualified(request.GetReference()))
 		if refusal, ok := errors.AsType[*client.Error](err); ok && strings.HasSuffix(refusal.Message, " not found") {
 			absent = err
 			return nil

@@ -49,11 +49,17 @@ func (s *session) follow(ctx context.Context, j *job) error {
 	if err != nil {
 		return j.explain(err)
 	}
-	// Status 255 says no more than "killed"; the container's events may say why.
-	if events := last.GetInfo().GetEvents(); last.GetExitStatus() == 255 && len(events) > 0 && isTerminal(s.stderr) {
-		s.notef("wardenctl: the container's last event is: %s", events[len(events)-1])
+	if last.GetExitStatus() == 255 && isTerminal(s.stderr) {
+		s.mentionLastEvent(last.GetInfo())
 	}
 	return exitStatus(last.GetExitStatus())
+}
+
+// mentionLastEvent follows a status that says no more than "killed".
+func (s *session) mentionLastEvent(info *proto.InfoResponse) {
+	if events := info.GetEvents(); len(events) > 0 {
+		s.notef("wardenctl: the container is %s, and its last event is: %s", info.GetState(), events[len(events)-1])
+	}
 }
 
 func (s *session) input(ctx context.Context, request *proto.InputRequest) error {

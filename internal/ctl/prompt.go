@@ -2,6 +2,7 @@ package ctl
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (s *session) script(ctx context.Context) (failed error) {
 		if status != 0 {
 			failed = exitStatus(status)
 		}
-		if leave || status == signalled+int(syscall.SIGINT) || status == signalled+int(syscall.SIGTERM) {
+		if leave {
 			return failed
 		}
 	}
@@ -71,5 +72,9 @@ func (s *session) runLine(ctx context.Context, line string) (status int, leave b
 	}
 	own := *s
 	status = own.execute(ctx, args)
+	if own.interrupted && terminalInput(s.stdin) == nil {
+		// The job may have handled the signal, but it was meant for the whole script.
+		return cmp.Or(status, signalled+int(syscall.SIGINT)), true
+	}
 	return status, status != 0 && s.exitOnError
 }

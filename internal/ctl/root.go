@@ -42,7 +42,9 @@ func (s *session) execute(ctx context.Context, args []string) int {
 	root.SetIn(s.stdin)
 	root.SetOut(s.stdout)
 	root.SetErr(s.stderr)
-	return s.report(root.ExecuteContext(interruptible))
+	err := root.ExecuteContext(interruptible)
+	s.interrupted = interruptible.Err() != nil
+	return s.report(err)
 }
 
 // The groups of commands in the help.
@@ -63,7 +65,8 @@ func (s *session) root(ctx context.Context, args []string) *cobra.Command {
 		Short: "Run and manage Warden containers",
 		Long: `Run and manage Warden containers.
 
-With no command, wardenctl reads commands from a prompt or from standard input.`,
+With no command, wardenctl reads commands from standard input, or from a prompt
+that "exit" or Ctrl-D ends.`,
 		Example: `  wardenctl create web --memory 256M --grace_time never
   wardenctl exec web -- uname -a
   wardenctl ps
@@ -108,8 +111,7 @@ With no command, wardenctl reads commands from a prompt or from standard input.`
 		root.AddCommand(inGroup(groupContainers, x.appCommand()))
 	}
 	root.AddCommand(inGroup(groupServer, s.fleetCommand()))
-	root.InitDefaultCompletionCmd(args...)
-	refuseUnknownSubcommands(root)
+	refuseUnknownNames(root, args)
 	return root
 }
 
@@ -118,10 +120,19 @@ func inGroup(group string, cmd *cobra.Command) *cobra.Command {
 	return cmd
 }
 
-// refuseUnknownSubcommands makes "image pul" an error, where cobra would print
-// the help and succeed.
-func refuseUnknownSubcommands(root *cobra.Command) {
+// refuseUnknownNames makes errors of "image pul" and "help pul", where cobra
+// would print some help and succeed.
+func refuseUnknownNames(root *cobra.Command, args []string) {
+	root.InitDefaultCompletionCmd(args...)
+	root.InitDefaultHelpCmd()
 	for _, parent := range root.Commands() {
+		if parent.Name() == "help" {
+			parent.Example = examples("help create")
+			parent.Args = func(_ *cobra.Command, topic []string) error {
+				_, _, err := root.Find(topic)
+				return err
+			}
+		}
 		if parent.HasSubCommands() && !parent.Runnable() {
 			parent.Args = cobra.NoArgs
 			parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }

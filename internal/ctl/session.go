@@ -20,6 +20,9 @@ type session struct {
 	json, trace, exitOnError bool
 	atPrompt, completing     bool
 
+	// interrupted means that INT or TERM arrived during the command.
+	interrupted bool
+
 	// routers is shared by all copies: the prompt keeps its connections, and with
 	// them its containers, from one line to the next.
 	routers map[target]router

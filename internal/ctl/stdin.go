@@ -58,3 +58,24 @@ func rawMode(keyboard *os.File) (restore func(), err error) {
 	}
 	return func() { _ = term.Restore(int(keyboard.Fd()), cooked) }, nil // fails only if the terminal is gone
 }
+
+var errDetached = errors.New("detached")
+
+// A detachable reads keys until Ctrl-P Ctrl-Q. It passes Ctrl-P on at once,
+// since shells use it too.
+type detachable struct {
+	keys io.Reader
+	last byte
+}
+
+func (d *detachable) Read(data []byte) (int, error) {
+	const ctrlP, ctrlQ = 0x10, 0x11
+	n, err := d.keys.Read(data)
+	for i, key := range data[:n] {
+		if d.last == ctrlP && key == ctrlQ {
+			return i, errDetached
+		}
+		d.last = key
+	}
+	return n, err
+}
