@@ -1,0 +1,61 @@
+// Bench measures Warden and its peers in one run, on throwaway hosts.
+// docs/performance.md describes the method.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/warden/warden/integration/harness"
+)
+
+// A run is the settings and the results so far.
+type run struct {
+	samples, containers int
+	sustain             time.Duration
+	report              report
+}
+
+func main() {
+	var r run
+	flag.IntVar(&r.samples, "samples", 100, "samples of each latency")
+	flag.IntVar(&r.containers, "containers", 1000, "containers on the full host")
+	flag.DurationVar(&r.sustain, "sustain", 30*time.Second, "how long to count cycles")
+	only := flag.String("only", "", "run only the parts that match: latency, cycles, stream, full")
+	page := flag.String("page", "", "rewrite the figures in this Markdown `file`, and the chart beside it")
+	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench: -only:", err)
+		os.Exit(2)
+	}
+
+	harness.Program(func(t harness.TB) {
+		for _, part := range []struct {
+			name    string
+			measure func(harness.TB)
+		}{{"latency", r.latency}, {"stream", r.stream}, {"cycles", r.cycles}, {"full", r.fullHost}} {
+			if !wanted.MatchString(part.name) {
+				continue
+			}
+			fmt.Fprintf(os.Stderr, "measuring: %s\n", part.name)
+			if !harness.Scope(part.measure) {
+				t.Errorf("%s failed", part.name)
+			}
+		}
+		fmt.Print(r.report.markdown())
+		if *page != "" && !t.Failed() {
+			check(t, r.report.publish(*page))
+		}
+	})
+}
+
+func check(t harness.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
