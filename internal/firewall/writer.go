@@ -92,7 +92,7 @@ func (f *Firewall) remove(ctx context.Context, changes []*change) {
 	})
 }
 
-// commit applies the changes with one command, and records their outcome.
+// commit applies updates, or removals, with one command and records the outcome.
 func (f *Firewall) commit(ctx context.Context, changes []*change) {
 	next := f.kernel.plan.clone()
 	for _, c := range changes {
@@ -104,7 +104,7 @@ func (f *Firewall) commit(ctx context.Context, changes []*change) {
 		}
 	}
 	err := f.kernel.apply(ctx, next)
-	if err != nil && len(changes) > 1 && !errors.Is(err, errHung) {
+	if err != nil && len(changes) > 1 && !changes[0].remove && !errors.Is(err, errHung) {
 		// A rule that this kernel cannot load must fail only its own request.
 		half := len(changes) / 2
 		f.commit(ctx, changes[:half])
