@@ -8,19 +8,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Keep the main thread for the main goroutine. This package and libcontainer
+// both move a thread into a container and count on it to end there, but the main
+// thread never ends: it would hold that container's mounts for good, and
+// /proc/self would describe them.
+func init() { runtime.LockOSThread() }
+
 // onOwnThread runs fn on a thread that ends with it. The thread has its own
 // root, working directory and umask (022), and fn may move it to any namespace.
 func onOwnThread(fn func() error) error {
 	done := make(chan error, 1)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() {
-			// The main thread never ends, and /proc/self describes it. While
-			// it is held here, the next goroutine must land on another.
-			defer runtime.UnlockOSThread()
-			done <- onOwnThread(fn)
-			return
-		}
 		defer func() {
 			// The caller's own recovery cannot reach this goroutine.
 			if cause := recover(); cause != nil {
