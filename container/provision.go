@@ -28,10 +28,16 @@ func (h *Host) provision(b blueprint, address netip.Addr) (*shell, error) {
 	})
 	ctx, cancel := kernelContext()
 	defer cancel()
+	built := false
+	defer func() { // also after a panic
+		if !built {
+			<-h.discard(s)
+		}
+	}()
 	if err := h.build(ctx, s, b); err != nil {
-		<-h.discard(s)
 		return nil, err
 	}
+	built = true
 	return s, nil
 }
 
@@ -53,9 +59,7 @@ func (h *Host) build(ctx context.Context, s *shell, b blueprint) error {
 	if err := h.supervise(s); err != nil {
 		return err
 	}
-	if err := s.Cgroup.SetPids(h.config.Server.PidsLimit); err != nil {
-		return err
-	}
+	// The network is made while init starts up.
 	netns, err := s.sandbox.NetNS()
 	if err != nil {
 		return err
@@ -67,7 +71,8 @@ func (h *Host) build(ctx context.Context, s *shell, b blueprint) error {
 	if err := s.jobs.Ready(ctx); err != nil {
 		return fmt.Errorf("start warden-init: %w", err)
 	}
-	return nil
+	// Only now has init made its threads, which a low limit would refuse.
+	return s.Cgroup.SetPids(h.config.Server.PidsLimit)
 }
 
 func (h *Host) launch(ctx context.Context, s *shell, b blueprint) error {
