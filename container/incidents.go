@@ -3,6 +3,7 @@ package container
 import (
 	"slices"
 
+	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/supervisor"
 	"github.com/warden/warden/proto"
 )
@@ -30,7 +31,7 @@ func (c *instance) checkMemory() {
 func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 	c.checkMemory()
 	if exit.OutputExceeded {
-		c.noteEvent(eventOutputLimit)
+		c.note(func(s *depot.Snapshot) bool { return addEvent(s, eventOutputLimit) })
 	}
 	c.host.events.Publish(&proto.EventsResponse{Type: new("exit"), Handle: new(c.handle()), JobId: &job, ExitStatus: new(exit.Status())})
 }

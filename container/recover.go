@@ -1,9 +1,11 @@
 package container
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -89,6 +91,7 @@ func (h *Host) triage(entries []depot.Entry) (living []Container, dead []*shell)
 		h.pools.restore(s.Subnet, s.IDs)
 		living = append(living, c)
 	}
+	slices.SortStableFunc(living, func(a, b Container) int { return cmp.Compare(a.snapshot().CreatedAt, b.snapshot().CreatedAt) })
 	return living, dead
 }
 
@@ -102,7 +105,11 @@ func (s *shell) mayRun() bool {
 func (h *Host) standIn(s *shell, damage error) *depot.Snapshot {
 	h.log.Error("a running container's snapshot is damaged; it is kept, listed under its id and never reaped",
 		"id", s.ID, "error", fault.Line(fault.Advise(damage, "repair the file and restart the server, or destroy the container")))
-	return &depot.Snapshot{Allocation: s.Allocation, Handle: depot.Text(s.ID), State: depot.Active, Events: []string{eventDamaged}}
+	state := depot.Active
+	if frozen, _ := s.Cgroup.Frozen(); frozen {
+		state = depot.Paused
+	}
+	return &depot.Snapshot{Allocation: s.Allocation, Handle: depot.Text(s.ID), State: state, Events: []string{eventDamaged}}
 }
 
 func (h *Host) restoreFirewall(ctx context.Context, living []Container) error {

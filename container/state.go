@@ -74,15 +74,13 @@ func (c *instance) note(edit func(*depot.Snapshot) bool) bool {
 	return true
 }
 
-// noteEvent adds an event to the container's Info and reports whether it is new.
-func (c *instance) noteEvent(event string) bool {
-	return c.note(func(s *depot.Snapshot) bool {
-		if slices.Contains(s.Events, event) {
-			return false
-		}
-		s.Events = appended(s.Events, event)
-		return true
-	})
+// addEvent adds an event to a snapshot's copy and reports whether it is new.
+func addEvent(s *depot.Snapshot, event string) bool {
+	if slices.Contains(s.Events, event) {
+		return false
+	}
+	s.Events = append(slices.Clip(s.Events), event)
+	return true
 }
 
 // change records new settings and then applies them to the kernel, in that
@@ -112,9 +110,6 @@ func (c *instance) exclusively(next func() error) error {
 	}
 	return next()
 }
-
-// appended is append for a slice that an earlier snapshot shares.
-func appended[T any](shared []T, item T) []T { return append(slices.Clip(shared), item) }
 
 // atMost enforces a per-container limit on how many of something there can be.
 func atMost(limit, wanted int, things string) error {

@@ -81,9 +81,12 @@ func (c *instance) terminate(ctx context.Context) error {
 // stopFor stops the container by the server's own decision. The event and the
 // state show at once; the processes go in the background.
 func (c *instance) stopFor(event string) (first bool) {
-	if first = c.noteEvent(event); first {
+	first = c.note(func(s *depot.Snapshot) bool {
+		s.State = depot.Stopped
+		return addEvent(s, event)
+	})
+	if first {
 		c.host.log.Warn("stopping a container", "handle", c.handle(), "reason", event)
-		c.markStopped()
 		go c.finishStop()
 	}
 	return first
