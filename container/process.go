@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"errors"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -12,32 +13,36 @@ import (
 
 // DoExec starts a process.
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
-	id, _, err := h.start(func(ctx context.Context, id uint32) (*supervisor.Job, error) {
+	id, err := h.start(func(ctx context.Context, id uint32) error {
 		if err := h.host.use(feature.Processes); err != nil {
-			return nil, err
+			return err
 		}
-		return h.jobs.Exec(ctx, id, supervisor.Process{Request: req, Env: h.image.Env, Dir: h.image.Dir})
+		_, err := h.jobs.Exec(ctx, id, supervisor.Process{Request: req, Env: h.image.Env, Dir: h.image.Dir})
+		return err
 	})
 	res.JobId = &id
 	return err
 }
 
-var attachFields = map[supervisor.Stream]protowire.Number{supervisor.Stdout: 1, supervisor.Stderr: 2}
+var attachFields = [...]protowire.Number{supervisor.Stdout: 1, supervisor.Stderr: 2}
 
 // DoAttach sends a job's output from the given offsets, and then how it ended.
 func (h hooks) DoAttach(req *proto.AttachRequest, res *proto.AttachResponse) error {
-	job, err := h.await(req.GetJobId())
+	job, err := h.readJob(req.GetJobId())
 	if err != nil {
 		return err
 	}
-	from := supervisor.From{Stdout: req.GetStdoutOffset(), Stderr: req.GetStderrOffset(), Tail: true}
-	exit, err := job.Follow(h.peer.Wait(), from, func(stream supervisor.Stream, offset uint64, data []byte) error {
-		return h.peer.SendWith(&proto.AttachResponse{Offset: &offset}, attachFields[stream], data)
+	from := supervisor.From{Stdout: req.GetStdoutOffset(), Stderr: req.GetStderrOffset(), Tail: true, NoWait: req.GetNoWait(), InPlace: true}
+	exit, err := job.Follow(h.peer.Wait(), from, func(chunk supervisor.Chunk) error {
+		return h.sendChunk(&proto.AttachResponse{Offset: &chunk.Offset}, attachFields[chunk.Stream], chunk)
 	})
-	if err != nil {
-		return err
+	if errors.Is(err, supervisor.ErrRunning) {
+		res.Running = new(true)
+		return nil
+	} else if err != nil {
+		return job.fail(err)
 	}
-	h.forgetOnDelivery(job)
+	job.final = !req.GetKeep()
 	res.Exit = &proto.ExitStatus{TimedOut: &exit.TimedOut}
 	if exit.Signal != 0 {
 		res.Exit.Signal = &exit.Signal

@@ -28,7 +28,7 @@ func initPid(t *testing.T, h *harness.Host) int {
 
 func initLimitMemory(t *testing.T, h *harness.Host, c *harness.Container, bytes uint64) {
 	t.Helper()
-	jobMust(c.Client.LimitMemory(h.Context(), &proto.LimitMemoryRequest{Handle: &c.Handle, LimitInBytes: &bytes}))(t)
+	must(c.Client.LimitMemory(h.Context(), &proto.LimitMemoryRequest{Handle: &c.Handle, LimitInBytes: &bytes}))(t)
 }
 
 func initWantHealthy(t *testing.T, c *harness.Container) {
@@ -67,7 +67,7 @@ func TestInitWorksInTenMiB(t *testing.T) {
 	}
 	script := fmt.Sprintf("head -c %d /dev/zero", size)
 	var kept jobCounter
-	last := jobMust(c.Client.Stream(h.Context(), c.Handle, c.Spawn(script), &kept, nil))(t)
+	last := must(c.Client.Stream(h.Context(), c.Handle, c.Spawn(script), &kept, nil))(t)
 	jobWant(t, "kept output", fmt.Sprint(last.GetExitStatus(), kept), fmt.Sprint(0, size))
 	jobWant(t, "a process's output", len(processRun(t, h, c, &proto.ExecRequest{Argv: []string{"sh", "-c", script}}).stdout), size)
 	initWantHealthy(t, c)
@@ -100,10 +100,10 @@ func TestInitOutlastsAFullDevShm(t *testing.T) {
 func TestInitOutlastsAFullPidsLimit(t *testing.T) {
 	h := harness.Start(t, harness.Set("server.warm_containers", 0))
 	c := h.Create(nil)
-	threads := func() int { return len(jobMust(os.ReadDir(fmt.Sprintf("/proc/%d/task", initPid(t, h))))(t)) }
+	threads := func() int { return len(must(os.ReadDir(fmt.Sprintf("/proc/%d/task", initPid(t, h))))(t)) }
 	before := threads()
 	echo := processStart(t, h, c, &proto.ExecRequest{Argv: []string{"cat"}, Stdin: new(true)})
-	jobMust(c.Client.LimitPids(h.Context(), &proto.LimitPidsRequest{Handle: &c.Handle, Max: new(uint64(before + 1))}))(t)
+	must(c.Client.LimitPids(h.Context(), &proto.LimitPidsRequest{Handle: &c.Handle, Max: new(uint64(before + 1))}))(t)
 
 	// Enough work that init collects garbage, which is when a runtime wants threads.
 	input := c.Client.Input(h.Context(), c.Handle, echo)
@@ -111,9 +111,9 @@ func TestInitOutlastsAFullPidsLimit(t *testing.T) {
 	for range rounds {
 		_, err := c.Client.Spawn(h.Context(), &proto.SpawnRequest{Handle: &c.Handle, Script: new("true")})
 		jobRefused(t, err, "resource temporarily unavailable")
-		jobMust(io.WriteString(input, "x"))(t)
+		must(io.WriteString(input, "x"))(t)
 	}
-	jobOK(t, input.Close())
+	mustDo(t, input.Close())
 	jobWant(t, "the running job", processWait(t, h, c, echo), processResult{stdout: strings.Repeat("x", rounds), exit: "code 0"})
 	initWantHealthy(t, c)
 	jobWant(t, "threads", threads(), before)
@@ -132,7 +132,7 @@ func TestInitDeath(t *testing.T) {
 			if whileDown {
 				h.Kill()
 			}
-			jobOK(t, syscall.Kill(initPid(t, h), syscall.SIGKILL))
+			mustDo(t, syscall.Kill(initPid(t, h), syscall.SIGKILL))
 			if whileDown {
 				h.Start()
 				link := c.Link(running)
@@ -147,8 +147,8 @@ func TestInitDeath(t *testing.T) {
 			jobRefused(t, err, "current state is 'stopped'")
 
 			out := harness.TempDir(t)
-			jobOK(t, c.Client.CopyOut(h.Context(), &proto.CopyOutRequest{Handle: &c.Handle, SrcPath: new("/home/vcap/file"), DstPath: &out}))
-			jobMust(os.Stat(out + "/file"))(t)
+			mustDo(t, c.Client.CopyOut(h.Context(), &proto.CopyOutRequest{Handle: &c.Handle, SrcPath: new("/home/vcap/file"), DstPath: &out}))
+			must(os.Stat(out + "/file"))(t)
 		})
 	}
 }

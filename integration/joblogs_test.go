@@ -24,11 +24,11 @@ func jobSocket(c *harness.Container, job uint32, stream string) string {
 // jobLogReader connects to a log socket and returns the offset that it sends first.
 func jobLogReader(t *testing.T, path string) (net.Conn, uint32) {
 	t.Helper()
-	conn := jobMust(net.Dial("unix", path))(t)
+	conn := must(net.Dial("unix", path))(t)
 	t.Cleanup(func() { _ = conn.Close() })
-	jobOK(t, conn.SetDeadline(time.Now().Add(harness.Patience())))
+	mustDo(t, conn.SetDeadline(time.Now().Add(harness.Patience())))
 	var offset uint32
-	jobOK(t, binary.Read(conn, binary.BigEndian, &offset))
+	mustDo(t, binary.Read(conn, binary.BigEndian, &offset))
 	return conn, offset
 }
 
@@ -36,15 +36,15 @@ func TestJobLogSockets(t *testing.T) {
 	h := harness.Start(t)
 	for _, discard := range []bool{false, true} {
 		c := h.Create(nil)
-		job := jobMust(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
+		job := must(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
 			Handle: &c.Handle, DiscardOutput: &discard,
 			Script: new("seq 100001 120000; echo early >&2\n" + jobGate + "echo live; echo late >&2"),
 		}))(t)
 		stdoutPath, stderrPath := jobSocket(c, job, "stdout"), jobSocket(c, job, "stderr")
 		for _, path := range []string{stdoutPath, stderrPath} {
-			jobWant(t, "mode", jobMust(os.Stat(path))(t).Mode(), os.ModeSocket|0o766)
+			jobWant(t, "mode", must(os.Stat(path))(t).Mode(), os.ModeSocket|0o766)
 			for dir := filepath.Dir(path); dir != filepath.Dir(c.Info().GetContainerPath()); dir = filepath.Dir(dir) {
-				jobWant(t, "others can enter "+dir, jobMust(os.Stat(dir))(t).Mode()&1, 1)
+				jobWant(t, "others can enter "+dir, must(os.Stat(dir))(t).Mode()&1, 1)
 			}
 		}
 		if discard {
@@ -69,15 +69,15 @@ func TestJobLogSockets(t *testing.T) {
 		jobWant(t, "offset of stderr", offset, 0)
 		jobOpenGate(c)
 		c.Link(job)
-		jobWant(t, "stdout", string(jobMust(io.ReadAll(stdout))(t)), written.String()[start:]+"live\n")
-		jobWant(t, "stderr", string(jobMust(io.ReadAll(stderr))(t)), "early\nlate\n")
+		jobWant(t, "stdout", string(must(io.ReadAll(stdout))(t)), written.String()[start:]+"live\n")
+		jobWant(t, "stderr", string(must(io.ReadAll(stderr))(t)), "early\nlate\n")
 	}
 }
 
 func TestJobLogSocketsLastAsLongAsTheJob(t *testing.T) {
 	h := harness.Start(t)
 	c := h.Create(nil)
-	job := jobMust(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
+	job := must(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
 		Handle: &c.Handle, DiscardOutput: new(true), Script: new(jobGate + "head -c 30000000 /dev/zero"),
 	}))(t)
 	jobLogReader(t, jobSocket(c, job, "stdout")) // and reads no more
@@ -93,21 +93,21 @@ func TestJobLogSocketsLastAsLongAsTheJob(t *testing.T) {
 		t.Errorf("the socket of an ended job: %v", err)
 	}
 	run.Receive()
-	jobWant(t, "log of the Run", string(jobMust(io.ReadAll(ofRun))(t)), "run\n")
+	jobWant(t, "log of the Run", string(must(io.ReadAll(ofRun))(t)), "run\n")
 }
 
 func TestJobSyslog(t *testing.T) {
 	path := filepath.Join(harness.TempDir(t), "syslog")
-	daemon := jobMust(net.ListenPacket("unixgram", path))(t)
+	daemon := must(net.ListenPacket("unixgram", path))(t)
 	defer func() { _ = daemon.Close() }()
 	header := regexp.MustCompile(`^(<\d+>)\w{3} [ \d]\d \d\d:\d\d:\d\d `)
 	expect := func(want ...string) {
 		t.Helper()
-		jobOK(t, daemon.SetReadDeadline(time.Now().Add(harness.Patience())))
+		mustDo(t, daemon.SetReadDeadline(time.Now().Add(harness.Patience())))
 		var got []string
 		for buffer := make([]byte, 1024); len(got) < len(want); {
 			n, _, err := daemon.ReadFrom(buffer)
-			jobOK(t, err)
+			mustDo(t, err)
 			got = append(got, header.ReplaceAllString(string(buffer[:n]), "$1"))
 		}
 		slices.Sort(got)
@@ -116,21 +116,21 @@ func TestJobSyslog(t *testing.T) {
 	h := harness.Start(t, harness.Set("server.syslog_socket", path))
 	c, shared := jobContainerWithShare(t, h)
 	c.Output("echo untagged")
-	res := jobMust(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, LogTag: new("run"), Script: new("echo out; printf err >&2")}))(t)
+	res := must(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, LogTag: new("run"), Script: new("echo out; printf err >&2")}))(t)
 	jobWant(t, "output beside syslog", res.GetStdout()+res.GetStderr(), "out\nerr")
 	expect("<11>warden.run: err", "<14>warden.run: out")
 
-	jobMust(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
+	must(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
 		Handle: &c.Handle, LogTag: new("app"), DiscardOutput: new(true),
 		Script: new("echo up; until [ -e /shared/down ]; do sleep 0.02; done; echo while down"),
 	}))(t)
 	expect("<14>warden.app: up")
 	h.Drain()
-	jobOK(t, os.WriteFile(shared+"/down", nil, 0o644))
+	mustDo(t, os.WriteFile(shared+"/down", nil, 0o644))
 	h.Start()
 	expect("<14>warden.app: while down")
 
 	// From here on the daemon reads nothing.
-	res = jobMust(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, LogTag: new("flood"), Script: new("seq 100000 | tail -n 50000")}))(t)
+	res = must(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, LogTag: new("flood"), Script: new("seq 100000 | tail -n 50000")}))(t)
 	jobWant(t, "status with a stalled daemon", res.GetExitStatus(), 0)
 }

@@ -20,22 +20,6 @@ const jobGate = "until [ -e /tmp/gate ]; do sleep 0.02; done\n"
 
 func jobOpenGate(c *harness.Container) { c.Output("touch /tmp/gate") }
 
-// jobMust is for calls that fail only if the server or the test is broken.
-func jobMust[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		jobOK(t, err)
-		return value
-	}
-}
-
-func jobOK(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func jobWant[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
@@ -94,7 +78,7 @@ func TestJobRlimits(t *testing.T) {
 	h := harness.Start(t)
 	c := h.Create(nil)
 	limits := func(asked *proto.ResourceLimits) map[string]string {
-		res := jobMust(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, Script: new("cat /proc/self/limits"), Rlimits: asked}))(t)
+		res := must(c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, Script: new("cat /proc/self/limits"), Rlimits: asked}))(t)
 		found := map[string]string{}
 		for _, line := range strings.Split(res.GetStdout(), "\n")[1:16] {
 			name, values := strings.TrimSpace(line[4:26]), strings.Fields(line[26:])
@@ -159,7 +143,7 @@ func TestJobWaiters(t *testing.T) {
 		jobWant(t, "status in the first frame", frame.ExitStatus, nil)
 		streams = append(streams, conn)
 	}
-	jobOK(t, streams[0].Close())
+	mustDo(t, streams[0].Close())
 	jobOpenGate(c)
 	for _, conn := range streams[1:] {
 		frame := conn.Receive().(*proto.StreamResponse)
@@ -179,11 +163,11 @@ func TestJobSurvivesAClientThatLeaves(t *testing.T) {
 	job := c.Spawn(jobGate + "head -c 5000000 /dev/zero")
 	early, midway := h.Connect(), h.Connect()
 	early.Send(&proto.LinkRequest{Handle: &c.Handle, JobId: &job})
-	jobOK(t, early.Close())
+	mustDo(t, early.Close())
 	midway.Send(&proto.LinkRequest{Handle: &c.Handle, JobId: &job})
 	jobOpenGate(c)
-	jobMust(midway.Read(make([]byte, 1)))(t)
-	jobOK(t, midway.Close())
+	must(midway.Read(make([]byte, 1)))(t)
+	mustDo(t, midway.Close())
 	jobWant(t, "output", len(c.Link(job).GetStdout()), 5000000)
 }
 
@@ -194,10 +178,10 @@ func TestJobOutputLimit(t *testing.T) {
 	jobWant(t, "at the limit", c.Run(fmt.Sprintf(both, 400)).Status, 0)
 
 	discarded := &proto.SpawnRequest{Handle: &c.Handle, Script: new("head -c 20000000 /dev/zero; echo err >&2; exit 2"), DiscardOutput: new(true)}
-	link := c.Link(jobMust(c.Client.Spawn(h.Context(), discarded))(t))
+	link := c.Link(must(c.Client.Spawn(h.Context(), discarded))(t))
 	jobWant(t, "Link of discarded output", fmt.Sprint(link.GetExitStatus(), link.Stdout != nil, link.GetStdout()+link.GetStderr()), "2 true")
 	var streamed bytes.Buffer
-	last := jobMust(c.Client.Stream(h.Context(), c.Handle, jobMust(c.Client.Spawn(h.Context(), discarded))(t), &streamed, &streamed))(t)
+	last := must(c.Client.Stream(h.Context(), c.Handle, must(c.Client.Spawn(h.Context(), discarded))(t), &streamed, &streamed))(t)
 	jobWant(t, "Stream of discarded output", fmt.Sprint(last.GetExitStatus(), streamed.Len(), last.GetInfo().GetEvents()), "2 0 []")
 
 	for _, rest := range []string{"exit 0", "sleep 1000"} {
@@ -218,7 +202,7 @@ func TestJobsOutliveTheServer(t *testing.T) {
 			const down = "until [ -e /shared/down ]; do sleep 0.02; done\n"
 			before := c.Spawn("echo before; exit 1")
 			during := c.Spawn("echo start\n" + down + "head -c 3000000 /dev/zero >&2; touch /tmp/during; exit 2")
-			chatty := jobMust(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
+			chatty := must(c.Client.Spawn(h.Context(), &proto.SpawnRequest{
 				Handle: &c.Handle, DiscardOutput: new(true), Script: new(down + "head -c 40000000 /dev/zero; touch /tmp/chatty\n" + jobGate + "exit 3"),
 			}))(t)
 			flood := c.Spawn(down + "echo $$ >/tmp/flood; exec yes")
@@ -226,7 +210,7 @@ func TestJobsOutliveTheServer(t *testing.T) {
 			jobAwaitEnd(t, c, before)
 
 			stop(h)
-			jobOK(t, os.WriteFile(shared+"/down", nil, 0o644))
+			mustDo(t, os.WriteFile(shared+"/down", nil, 0o644))
 			for _, file := range []string{"during", "chatty", "flood"} {
 				harness.Eventually(t, func() error { return syscall.Access(root+"/tmp/"+file, 0) })
 			}

@@ -23,13 +23,13 @@ func processShell(script string) []string { return []string{"sh", "-c", script} 
 func processStart(t *testing.T, h *harness.Host, c *harness.Container, req *proto.ExecRequest) uint32 {
 	t.Helper()
 	req.Handle = &c.Handle
-	return jobMust(c.Client.Exec(h.Context(), req))(t)
+	return must(c.Client.Exec(h.Context(), req))(t)
 }
 
 func processWait(t *testing.T, h *harness.Host, c *harness.Container, job uint32) processResult {
 	t.Helper()
 	var stdout, stderr strings.Builder
-	exit := jobMust(c.Client.Attach(h.Context(), c.Handle, job, &client.Output{Stdout: &stdout, Stderr: &stderr}))(t)
+	exit := must(c.Client.Attach(h.Context(), c.Handle, job, &client.Output{Stdout: &stdout, Stderr: &stderr}))(t)
 	var how []string
 	if exit.Code != nil {
 		how = append(how, fmt.Sprint("code ", exit.GetCode()))
@@ -119,18 +119,18 @@ func TestProcessEnd(t *testing.T) {
 	job := processStart(t, h, c, &proto.ExecRequest{Argv: processShell("trap 'touch /tmp/usr1' USR1; sleep 1000 & touch /tmp/up; until wait $!; do :; done")})
 	processAwaitFile(c, "/tmp/up")
 	jobRefused(t, signal(job, 65, false), "no signal 65")
-	jobOK(t, signal(job, syscall.SIGUSR1, false))
+	mustDo(t, signal(job, syscall.SIGUSR1, false))
 	processAwaitFile(c, "/tmp/usr1")
 	jobWant(t, "the child is spared", c.Run("grep -qx sleep /proc/*/comm").Status, 0)
-	jobOK(t, signal(job, syscall.SIGTERM, true))
+	mustDo(t, signal(job, syscall.SIGTERM, true))
 	jobAwaitEnd(t, c, job)
-	jobOK(t, signal(job, syscall.SIGKILL, false))
+	mustDo(t, signal(job, syscall.SIGKILL, false))
 	jobWant(t, "signalled", processWait(t, h, c, job).exit, "signal 15")
 	awaitNoSleeper()
 	jobRefused(t, signal(job, syscall.SIGKILL, false), "no such job")
 
 	script := c.Spawn("exec sleep 1000")
-	jobOK(t, signal(script, syscall.SIGHUP, false))
+	mustDo(t, signal(script, syscall.SIGHUP, false))
 	jobWant(t, "a script", processWait(t, h, c, script).exit, "signal 1")
 	link := c.Link(processStart(t, h, c, &proto.ExecRequest{Argv: processShell("echo linked; exit 3")}))
 	jobWant(t, "Link to a process", fmt.Sprint(link.GetExitStatus(), link.GetStdout()), "3linked\n")
@@ -147,8 +147,8 @@ func TestProcessPipesMoreThanAnyLimit(t *testing.T) {
 		_, err := io.CopyBuffer(io.MultiWriter(input, sent), io.LimitReader(rand.NewChaCha8([32]byte{}), 30<<20+17), make([]byte, 777_777))
 		fed <- errors.Join(err, input.Close())
 	}()
-	exit := jobMust(c.Client.Attach(h.Context(), c.Handle, job, &client.Output{Stdout: received}))(t)
-	jobOK(t, <-fed)
+	exit := must(c.Client.Attach(h.Context(), c.Handle, job, &client.Output{Stdout: received}))(t)
+	mustDo(t, <-fed)
 	jobWant(t, "code", exit.GetCode(), 0)
 	jobWant(t, "the same bytes", bytes.Equal(sent.Sum(nil), received.Sum(nil)), true)
 
@@ -176,9 +176,9 @@ func TestProcessWaitsForItsReaderAcrossRestarts(t *testing.T) {
 	h.Kill()
 	h.Start()
 
-	jobMust(io.WriteString(c.Client.Input(h.Context(), c.Handle, job), "after\n"))(t)
+	must(io.WriteString(c.Client.Input(h.Context(), c.Handle, job), "after\n"))(t)
 	out.Stdout = &stdout
-	jobMust(c.Client.Attach(h.Context(), c.Handle, job, out))(t)
+	must(c.Client.Attach(h.Context(), c.Handle, job, out))(t)
 	jobWant(t, "stderr", stderr.String(), "after\n")
 	jobWant(t, "length", stdout.Len(), lines*width)
 	for line := 0; line < stdout.Len()/width && !t.Failed(); line += 997 {
@@ -212,11 +212,11 @@ func TestProcessTimesOutWhileTheServerIsDown(t *testing.T) {
 func TestAttachToDiscardedOutput(t *testing.T) {
 	h := harness.Start(t)
 	c := h.Create(nil)
-	job := jobMust(c.Client.Spawn(h.Context(), &proto.SpawnRequest{Handle: &c.Handle, DiscardOutput: new(true), Script: new("head -c 20000000 /dev/zero; echo end")}))(t)
+	job := must(c.Client.Spawn(h.Context(), &proto.SpawnRequest{Handle: &c.Handle, DiscardOutput: new(true), Script: new("head -c 20000000 /dev/zero; echo end")}))(t)
 	jobAwaitEnd(t, c, job)
 	var tail bytes.Buffer
 	out := &client.Output{Stdout: &tail}
-	jobMust(c.Client.Attach(h.Context(), c.Handle, job, out))(t)
+	must(c.Client.Attach(h.Context(), c.Handle, job, out))(t)
 	jobWant(t, "offset", out.StdoutOffset, 20000004)
 	jobWant(t, "the last MiB, not all", tail.Len() >= 1<<20 && tail.Len() < 20000000 && strings.HasSuffix(tail.String(), "end\n"), true)
 }
@@ -235,18 +235,18 @@ func TestProcessTerminal(t *testing.T) {
 	job := start("trap 'stty size; exit' WINCH; touch /tmp/sized; while :; do sleep 0.02; done")
 	processAwaitFile(c, "/tmp/sized")
 	h.Restart()
-	jobOK(t, c.Client.Resize(h.Context(), c.Handle, job, 50, 132))
+	mustDo(t, c.Client.Resize(h.Context(), c.Handle, job, 50, 132))
 	jobWant(t, "resized", processWait(t, h, c, job).stdout, "50 132\r\n")
 
 	job = start("stty -echo; touch /tmp/quiet; wc -c")
 	processAwaitFile(c, "/tmp/quiet")
 	input := c.Client.Input(h.Context(), c.Handle, job)
-	jobMust(io.WriteString(input, strings.Repeat("123456789\n", 20000)+"end"))(t)
-	jobOK(t, input.Close())
+	must(io.WriteString(input, strings.Repeat("123456789\n", 20000)+"end"))(t)
+	mustDo(t, input.Close())
 	jobWant(t, "typed input", processWait(t, h, c, job).stdout, "200003\r\n")
 
 	job = start("exec sleep 1000")
-	jobMust(io.WriteString(c.Client.Input(h.Context(), c.Handle, job), "\x03"))(t)
+	must(io.WriteString(c.Client.Input(h.Context(), c.Handle, job), "\x03"))(t)
 	jobWant(t, "interrupted", processWait(t, h, c, job).exit, "signal 2")
 	jobRefused(t, c.Client.Resize(h.Context(), c.Handle, c.Spawn("sleep 1000"), 1, 1), "has no terminal")
 }

@@ -302,11 +302,16 @@ func (x *ExecResponse) GetJobId() uint32 {
 // on any job. Each stream starts at its offset, or at the oldest byte still
 // kept: a job whose output is not kept whole has at least its last MiB.
 type AttachRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
-	JobId         *uint32                `protobuf:"varint,2,req,name=job_id,json=jobId" json:"job_id,omitempty"`
-	StdoutOffset  *uint64                `protobuf:"varint,3,opt,name=stdout_offset,json=stdoutOffset" json:"stdout_offset,omitempty"`
-	StderrOffset  *uint64                `protobuf:"varint,4,opt,name=stderr_offset,json=stderrOffset" json:"stderr_offset,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	Handle       *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
+	JobId        *uint32                `protobuf:"varint,2,req,name=job_id,json=jobId" json:"job_id,omitempty"`
+	StdoutOffset *uint64                `protobuf:"varint,3,opt,name=stdout_offset,json=stdoutOffset" json:"stdout_offset,omitempty"`
+	StderrOffset *uint64                `protobuf:"varint,4,opt,name=stderr_offset,json=stderrOffset" json:"stderr_offset,omitempty"`
+	// Send only the output so far. If the job still runs, the last frame has
+	// running instead of exit.
+	NoWait *bool `protobuf:"varint,5,opt,name=no_wait,json=noWait" json:"no_wait,omitempty"`
+	// Do not forget the job when its exit has been delivered.
+	Keep          *bool `protobuf:"varint,6,opt,name=keep" json:"keep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +374,20 @@ func (x *AttachRequest) GetStderrOffset() uint64 {
 	return 0
 }
 
+func (x *AttachRequest) GetNoWait() bool {
+	if x != nil && x.NoWait != nil {
+		return *x.NoWait
+	}
+	return false
+}
+
+func (x *AttachRequest) GetKeep() bool {
+	if x != nil && x.Keep != nil {
+		return *x.Keep
+	}
+	return false
+}
+
 type AttachResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Stdout []byte                 `protobuf:"bytes,1,opt,name=stdout" json:"stdout,omitempty"`
@@ -376,6 +395,7 @@ type AttachResponse struct {
 	// Where in its stream this frame's output begins.
 	Offset        *uint64     `protobuf:"varint,3,opt,name=offset" json:"offset,omitempty"`
 	Exit          *ExitStatus `protobuf:"bytes,4,opt,name=exit" json:"exit,omitempty"`
+	Running       *bool       `protobuf:"varint,5,opt,name=running" json:"running,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -436,6 +456,13 @@ func (x *AttachResponse) GetExit() *ExitStatus {
 		return x.Exit
 	}
 	return nil
+}
+
+func (x *AttachResponse) GetRunning() bool {
+	if x != nil && x.Running != nil {
+		return *x.Running
+	}
+	return false
 }
 
 // InputRequest is answered once the process's standard input has taken data.
@@ -781,17 +808,20 @@ const file_warden_process_proto_rawDesc = "" +
 	"timeout_ms\x18\b \x01(\x04R\ttimeoutMs\x120\n" +
 	"\arlimits\x18\t \x01(\v2\x16.warden.ResourceLimitsR\arlimits\"%\n" +
 	"\fExecResponse\x12\x15\n" +
-	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"\x88\x01\n" +
+	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"\xb5\x01\n" +
 	"\rAttachRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x15\n" +
 	"\x06job_id\x18\x02 \x02(\rR\x05jobId\x12#\n" +
 	"\rstdout_offset\x18\x03 \x01(\x04R\fstdoutOffset\x12#\n" +
-	"\rstderr_offset\x18\x04 \x01(\x04R\fstderrOffset\"\x80\x01\n" +
+	"\rstderr_offset\x18\x04 \x01(\x04R\fstderrOffset\x12\x17\n" +
+	"\ano_wait\x18\x05 \x01(\bR\x06noWait\x12\x12\n" +
+	"\x04keep\x18\x06 \x01(\bR\x04keep\"\x9a\x01\n" +
 	"\x0eAttachResponse\x12\x16\n" +
 	"\x06stdout\x18\x01 \x01(\fR\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x02 \x01(\fR\x06stderr\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x04R\x06offset\x12&\n" +
-	"\x04exit\x18\x04 \x01(\v2\x12.warden.ExitStatusR\x04exit\"g\n" +
+	"\x04exit\x18\x04 \x01(\v2\x12.warden.ExitStatusR\x04exit\x12\x18\n" +
+	"\arunning\x18\x05 \x01(\bR\arunning\"g\n" +
 	"\fInputRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x15\n" +
 	"\x06job_id\x18\x02 \x02(\rR\x05jobId\x12\x12\n" +

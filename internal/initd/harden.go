@@ -3,7 +3,6 @@ package initd
 import (
 	"math"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"syscall"
 	"unsafe"
@@ -19,7 +18,7 @@ const sigsetSize = 8
 // harden puts init beyond the reach of its jobs.
 func harden() error {
 	runtime.GOMAXPROCS(1)
-	debug.SetGCPercent(-1)
+	tuneHeap()
 	unix.Umask(0o022)
 	// Root in the container lacks CAP_SYS_PTRACE, so this closes ptrace,
 	// /proc/1/mem and /proc/1/fd to it.

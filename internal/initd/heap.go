@@ -12,6 +12,14 @@ const (
 	wakeCost = 512
 )
 
+func tuneHeap() {
+	runtime.MemProfileRate = 0
+	debug.SetGCPercent(-1)
+	// With no goal at all the runtime expects a huge heap, and moves its
+	// metadata to a huge page: 2 MiB more.
+	debug.SetMemoryLimit(64 << 20)
+}
+
 // A heap collects garbage when init has made some. The runtime's own pacing
 // would let 4 MiB pile up, and wake an idle init every two minutes.
 type heap struct {

@@ -28,6 +28,7 @@ type daemon struct {
 	running  map[int]*job    // by pid, until they are reaped
 	forked   chan struct{}   // wakes a reaper that had no children
 	null     int             // /dev/null
+	spare    *[2]int         // an empty pipe, once relay has needed one
 	heap     heap
 }
 

@@ -9,19 +9,12 @@ import (
 	"github.com/warden/warden/internal/initwire"
 )
 
-const (
-	defaultPipeSize = 64 << 10
-	// busyPipeSize is for a job that fills its pipe. Pipes count as the
-	// container's memory, so they start small.
-	busyPipeSize = 512 << 10
-)
-
 // A stream moves one output of a job into its spool.
 type stream struct {
 	job        *job
 	source     int // a pipe, or a terminal's master
 	isTerminal bool
-	widened    bool
+	busy       bool // the job has filled its pipe
 	// spool is none once output is being thrown away.
 	spool         int
 	length, taken uint64
@@ -39,16 +32,6 @@ func (j *job) openOutput(stdio *[3]int, owner account) (err error) {
 		}
 	}
 	return nil
-}
-
-// ownedPipe makes a pipe that its owner can reopen, as /dev/stdout does.
-func ownedPipe(owner account) (r, w int, err error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return none, none, err
-	}
-	_ = unix.Fchown(ends[0], int(owner.uid), int(owner.gid)) // the child reports an id that is not mapped
-	return ends[0], ends[1], nil
 }
 
 func (j *job) lengths() initwire.Offsets {
@@ -92,11 +75,9 @@ func (s *stream) ready() {
 		s.job.d.poller.unwatch(s.source) // until the next Ack
 		return
 	}
-	if s.move(int(room)) >= defaultPipeSize && !s.widened {
-		s.widened = true
-		if size, _ := unix.FcntlInt(uintptr(s.source), unix.F_GETPIPE_SZ, 0); size < busyPipeSize {
-			_, _ = unix.FcntlInt(uintptr(s.source), unix.F_SETPIPE_SZ, busyPipeSize) // only slower without
-		}
+	if s.move(int(room)) >= defaultPipeSize && !s.busy {
+		s.busy = true
+		widen(s.source)
 	}
 }
 
@@ -137,12 +118,13 @@ func (s *stream) move(n int) int {
 // its end. An error is the file's.
 func (s *stream) transfer(file int, position int64, n int) (int, error) {
 	var err error
-	if s.isTerminal {
+	switch {
+	case s.isTerminal:
 		n, err = copyTerminal(s.source, file, position, n)
-	} else {
-		var moved int64
-		moved, err = unix.Splice(s.source, nil, file, &position, n, unix.SPLICE_F_NONBLOCK)
-		n = int(moved)
+	case s.busy && file == s.spool:
+		n, err = s.job.d.relay(s.source, file, position, n)
+	default:
+		n, err = splice(s.source, file, &position, n)
 	}
 	switch {
 	case errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR):

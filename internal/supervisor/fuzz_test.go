@@ -67,7 +67,7 @@ func FuzzInitMessages(f *testing.F) {
 			j, err := s.Spawn(ctx, 2, Script{Attached: true})
 			if err == nil {
 				_ = j.Signal(ctx, 15, false)
-				_, err = j.Follow(ctx, From{}, func(Stream, uint64, []byte) error { return nil })
+				_, err = j.Follow(ctx, From{}, func(Chunk) error { return nil })
 			}
 			spawned <- err
 		}()

@@ -63,6 +63,8 @@ type Job struct {
 	detached, unsaved bool
 	// published means that the log sockets were made, or are no longer wanted.
 	published bool
+	// cluttered means that the directory may hold more than the spools.
+	cluttered bool
 	later     *time.Timer
 	sockets   []*joblog.Socket
 	spools    [2]*os.File // open while holds > 0
@@ -122,7 +124,7 @@ func (j *Job) abandon(reason error) {
 	if j.markStarted(reason) {
 		j.result.Lost = true
 		close(j.done)
-		j.s.background(j.remove)
+		go j.s.chore(j.remove)()
 	}
 }
 
@@ -177,6 +179,7 @@ func (j *Job) saveResult() {
 	if !j.unsaved || j.detached {
 		return
 	}
+	j.cluttered = true
 	if err := writeRecord(j.dir, record{j.spec, &j.result}); err != nil {
 		j.s.opts.Log.Warn("only warden-init has a job's exit status", "job", j.id, "error", err)
 		return
@@ -193,8 +196,11 @@ func (j *Job) Forget() {
 		delete(j.s.jobs, j.id)
 	}
 	j.s.mu.Unlock()
-	if known {
-		j.s.background(j.remove)
+	switch {
+	case known && j.attached: // at once, so that the caller's next job gets the directory
+		j.s.chore(j.remove)()
+	case known:
+		go j.s.chore(j.remove)()
 	}
 }
 
@@ -208,7 +214,7 @@ func (j *Job) remove() {
 	defer j.disk.Unlock()
 	j.unpublish()
 	j.detached = true
-	if err := removeJobDir(j.dir); err != nil {
+	if err := j.removeDir(); err != nil {
 		j.s.opts.Log.Warn("cannot remove a job's output", "job", j.id, "error", err)
 	}
 	if j.unsaved {

@@ -27,8 +27,8 @@ func (l logSource) Length() (uint64, error) {
 }
 
 func (l logSource) Follow(ctx context.Context, from uint64, emit func(uint64, []byte) error) error {
-	return l.job.follow(ctx, From{Stdout: from, Stderr: from}, []Stream{l.stream}, func(_ Stream, offset uint64, data []byte) error {
-		return emit(offset, data)
+	return l.job.follow(ctx, From{Stdout: from, Stderr: from}, []Stream{l.stream}, func(c Chunk) error {
+		return emit(c.Offset, c.Data)
 	})
 }
 
@@ -46,7 +46,7 @@ func (j *Job) openSockets() error {
 	if j.published || j.detached || j.Spool == initwire.Flow {
 		return nil
 	}
-	j.published = true
+	j.published, j.cluttered = true, true
 	if err := os.Chmod(j.dir, 0o755); err != nil {
 		return err
 	}

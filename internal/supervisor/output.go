@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"sync"
 
@@ -27,6 +28,18 @@ type From struct {
 	Tail bool
 	// NoWait ends Follow after the output so far, with [ErrRunning] if there may be more.
 	NoWait bool
+	// InPlace lets chunks be left in their file.
+	InPlace bool
+}
+
+// A Chunk is a piece of a job's output, valid during the call that gets it.
+type Chunk struct {
+	Stream Stream
+	Offset uint64
+	Size   int
+	// The bytes are in Data or, if File is set, at Offset in it, for good.
+	Data []byte
+	File *os.File
 }
 
 // Output returns the output of a job that has ended: all of a script's, none if
@@ -65,13 +78,13 @@ func (j *Job) damage() error {
 		return nil
 	}
 	return fault.Advise(
-		fmt.Errorf("the job ended with status %d, but its output could not be stored: %w", j.result.Status(), j.result.SpoolErrno),
+		fmt.Errorf("the job ended with status %d, but %w: %w", j.result.Status(), ErrOutputLost, j.result.SpoolErrno),
 		"free space on the filesystem of the depot")
 }
 
-// Follow emits the job's output until it has ended. data is valid only during
-// the call. While emit blocks, so in the end does a process.
-func (j *Job) Follow(ctx context.Context, from From, emit func(s Stream, offset uint64, data []byte) error) (Exit, error) {
+// Follow emits the job's output until it has ended. While emit blocks, so in
+// the end does a process.
+func (j *Job) Follow(ctx context.Context, from From, emit func(Chunk) error) (Exit, error) {
 	if j.Spool == initwire.Tail && !from.Tail {
 		return j.Wait(ctx)
 	}
@@ -82,7 +95,7 @@ func (j *Job) Follow(ctx context.Context, from From, emit func(s Stream, offset 
 }
 
 // follow is Follow for some of the streams.
-func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(Stream, uint64, []byte) error) error {
+func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(Chunk) error) error {
 	spools, release, err := j.open()
 	if err != nil {
 		return err
@@ -105,7 +118,7 @@ func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(
 		for _, stream := range wanted {
 			if at[stream] < lengths[stream] {
 				idle = false
-				if at[stream], err = emitChunk(spools[stream], stream, at[stream], lengths[stream], emit); err != nil {
+				if at[stream], err = spools[stream].emit(Chunk{Stream: stream, Offset: at[stream]}, lengths[stream], from.InPlace, emit); err != nil {
 					return err
 				}
 			}
@@ -138,14 +151,19 @@ func measure(spools [2]spool) (lengths initwire.Offsets, err error) {
 	return lengths, nil
 }
 
-func emitChunk(s spool, stream Stream, offset, length uint64, emit func(Stream, uint64, []byte) error) (next uint64, err error) {
-	buffer := chunks.Get().(*[chunkSize]byte)
-	defer chunks.Put(buffer)
-	offset, data, err := s.read(buffer[:], offset, length)
-	if err != nil {
-		return 0, fmt.Errorf("read the job's %s: %w", stream, err)
+// emit fills in the chunk that begins at or after c.Offset, and returns its end.
+func (s spool) emit(c Chunk, length uint64, inPlace bool, emit func(Chunk) error) (next uint64, err error) {
+	if inPlace && !s.layout.IsRing() {
+		c.File, c.Size = s.file, int(min(length-c.Offset, chunkSize))
+	} else {
+		buffer := chunks.Get().(*[chunkSize]byte)
+		defer chunks.Put(buffer)
+		if c.Offset, c.Data, err = s.read(buffer[:], c.Offset, length); err != nil {
+			return 0, fmt.Errorf("read the job's %s: %w", c.Stream, err)
+		}
+		c.Size = len(c.Data)
 	}
-	return offset + uint64(len(data)), emit(stream, offset, data)
+	return c.Offset + uint64(c.Size), emit(c)
 }
 
 // awaitOutput returns when the streams may be longer than seen, or the job has ended.

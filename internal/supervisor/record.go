@@ -99,6 +99,7 @@ func Peek(dir string) []uint32 {
 
 // load takes up the jobs that an earlier server left.
 func (s *Supervisor) load() {
+	s.hasSpare.Store(true) // an earlier server may have left one
 	records, err := readRecords(s.opts.Dir)
 	if err != nil {
 		s.opts.Log.Warn("cannot read the records of all jobs", "error", err)
@@ -118,15 +119,4 @@ func (s *Supervisor) load() {
 			s.opts.Log.Warn("cannot log a job's output", "job", j.id, "error", err)
 		}
 	}
-}
-
-// removeJobDir spares the usual job the directory walk of os.RemoveAll.
-func removeJobDir(dir string) error {
-	for _, stream := range streams {
-		_ = syscall.Unlink(filepath.Join(dir, stream.String())) // RemoveAll reports what stays
-	}
-	if syscall.Rmdir(dir) == nil {
-		return nil
-	}
-	return os.RemoveAll(dir)
 }

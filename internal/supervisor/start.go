@@ -148,7 +148,7 @@ func (j *Job) create() (spools [2]*os.File, err error) {
 	if j.detached {
 		return spools, ErrClosed
 	}
-	if err := os.Mkdir(j.dir, 0o755); err != nil {
+	if err := j.makeDir(); err != nil {
 		return spools, err
 	}
 	if j.spec != (spec{}) {
@@ -159,5 +159,5 @@ func (j *Job) create() (spools [2]*os.File, err error) {
 	if j.attached {
 		j.putOff(j.publish)
 	}
-	return openSpools(j.dir, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL)
+	return openSpools(j.dir, unix.O_WRONLY|unix.O_CREAT)
 }

@@ -20,6 +20,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,10 +31,11 @@ import (
 
 // Errors that callers tell apart.
 var (
-	ErrNoSuchJob = errors.New("no such job")
-	ErrRunning   = errors.New("the job still runs")
-	ErrClosed    = errors.New("the server has let go of the container's jobs")
-	ErrInitGone  = errors.New("the container's warden-init has exited")
+	ErrNoSuchJob  = errors.New("no such job")
+	ErrRunning    = errors.New("the job still runs")
+	ErrOutputLost = errors.New("its output could not be stored")
+	ErrClosed     = errors.New("the server has let go of the container's jobs")
+	ErrInitGone   = errors.New("the container's warden-init has exited")
 )
 
 const (
@@ -82,7 +84,8 @@ type Supervisor struct {
 	// stale counts reported exits that were no news. It belongs to run.
 	stale int
 	// chores counts background work in the container's directory.
-	chores sync.WaitGroup
+	chores   sync.WaitGroup
+	hasSpare atomic.Bool
 
 	// mu guards the rest, and the marked fields of each Job.
 	mu       sync.Mutex
@@ -228,16 +231,17 @@ func (s *Supervisor) Close() {
 	s.chores.Wait()
 }
 
-// background runs a chore that Close waits for, or at once after Close.
-func (s *Supervisor) background(chore func()) {
+// chore returns work as a function that Close will wait for. It must be called.
+func (s *Supervisor) chore(work func()) func() {
 	s.mu.Lock()
-	closed := s.open.Err() != nil
-	if !closed {
-		s.chores.Go(chore)
+	defer s.mu.Unlock()
+	if s.open.Err() != nil {
+		return work
 	}
-	s.mu.Unlock()
-	if closed {
-		chore()
+	s.chores.Add(1)
+	return func() {
+		defer s.chores.Done()
+		work()
 	}
 }
 

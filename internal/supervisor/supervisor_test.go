@@ -156,7 +156,8 @@ func TestRingIsNeverReadTorn(t *testing.T) {
 	b := newBox(t, Options{})
 	j := b.spawn(Script{Text: fmt.Sprintf("seq %d %d", first, first+lines-1), Discard: true})
 	var end uint64
-	must(j.Follow(b.ctx, From{Tail: true}, func(_ Stream, offset uint64, data []byte) error {
+	must(j.Follow(b.ctx, From{Tail: true}, func(c Chunk) error {
+		offset, data := c.Offset, c.Data
 		if end == 0 {
 			must(j.Wait(b.ctx))
 		}
