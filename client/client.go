@@ -80,7 +80,7 @@ func (c *Client) Hello(ctx context.Context) (*proto.HelloResponse, error) {
 
 // call sends a request and returns its only response.
 func call[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) (R, error) {
-	return follow(ctx, c, request, func(R) (bool, error) { return true, nil })
+	return follow(ctx, c, request, func(R, bulk) (bool, error) { return true, nil })
 }
 
 // send is call for a response that says nothing.
@@ -91,7 +91,7 @@ func send(ctx context.Context, c *Client, request proto.Payload) error {
 
 // follow sends a request and passes each response to visit, until visit finds
 // the last. It returns that one.
-func follow[R proto.Payload](ctx context.Context, c *Client, request proto.Payload, visit func(R) (last bool, err error)) (R, error) {
+func follow[R proto.Payload](ctx context.Context, c *Client, request proto.Payload, visit func(R, bulk) (last bool, err error)) (R, error) {
 	var none R
 	x, err := c.begin(ctx, request, c.take)
 	if err != nil {
@@ -103,7 +103,7 @@ func follow[R proto.Payload](ctx context.Context, c *Client, request proto.Paylo
 		if err != nil {
 			return none, err
 		}
-		last, err := visit(response)
+		last, err := visit(response, x.data)
 		if err != nil {
 			return none, err
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	protobuf "google.golang.org/protobuf/proto"
 
@@ -17,6 +18,7 @@ type exchange struct {
 	conn    *conn
 	kind    proto.Message_Type
 	unwatch func() bool
+	data    bulk // of the latest response
 	// complete means that the server owes no frame and awaits none.
 	complete bool
 }
@@ -24,12 +26,18 @@ type exchange struct {
 // A source supplies a connection that can carry a request.
 type source func(context.Context, proto.Payload) (*conn, error)
 
+// frameBuffers spares a stream of Input requests an allocation for each piece.
+var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
 // begin sends a request. The caller must end the exchange.
 func (c *Client) begin(ctx context.Context, request proto.Payload, from source) (*exchange, error) {
-	kind, frame, err := encode(request)
+	buffer := frameBuffers.Get().(*[]byte)
+	defer frameBuffers.Put(buffer)
+	kind, frame, err := encode((*buffer)[:0], request)
 	if err != nil {
 		return nil, err
 	}
+	*buffer = frame
 	for ctx.Err() == nil {
 		cn, err := from(ctx, request)
 		if err != nil {
@@ -53,7 +61,8 @@ func (c *Client) watch(ctx context.Context, cn *conn, kind proto.Message_Type) *
 	return &exchange{ctx: ctx, client: c, conn: cn, kind: kind, unwatch: context.AfterFunc(ctx, cn.close)}
 }
 
-func encode(request proto.Payload) (proto.Message_Type, []byte, error) {
+// encode checks a request and appends its frame to b.
+func encode(b []byte, request proto.Payload) (proto.Message_Type, []byte, error) {
 	kind, err := proto.TypeOf(request)
 	if err != nil {
 		return 0, nil, err
@@ -65,7 +74,7 @@ func encode(request proto.Payload) (proto.Message_Type, []byte, error) {
 	if size := protobuf.Size(request) + envelopeOverhead; size > proto.MaxRequestSize {
 		return 0, nil, fmt.Errorf("%w: the %s request has %d bytes and the limit is %d", proto.ErrFrameTooLarge, kind, size, proto.MaxRequestSize)
 	}
-	frame, err := proto.AppendFrame(nil, request)
+	frame, err := proto.AppendFrame(b, request)
 	return kind, frame, err
 }
 
@@ -86,6 +95,7 @@ func receive[R proto.Payload](x *exchange) (R, error) {
 	if got := envelope.GetType(); got != x.kind && got != proto.Message_Error {
 		return none, fmt.Errorf("the server answered %s with %s", x.kind, got)
 	}
+	x.data = cutBulk(envelope)
 	response, err := envelope.Response()
 	if err != nil {
 		return none, err

@@ -59,9 +59,9 @@ func (c *Client) PutFiles(ctx context.Context, request *proto.PutFilesRequest, t
 // GetFiles writes the request's Path in a container to tar, as a tar stream.
 // The container decides what is in it, so unpack it with distrust.
 func (c *Client) GetFiles(ctx context.Context, request *proto.GetFilesRequest, tar io.Writer) error {
-	_, err := follow(ctx, c, request, func(frame *proto.GetFilesResponse) (last bool, err error) {
-		if len(frame.GetData()) > 0 {
-			_, err = tar.Write(frame.GetData())
+	_, err := follow(ctx, c, request, func(frame *proto.GetFilesResponse, data bulk) (last bool, err error) {
+		if len(data[getFilesData]) > 0 {
+			_, err = tar.Write(data[getFilesData])
 		}
 		return frame.GetEnd(), err
 	})

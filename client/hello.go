@@ -56,7 +56,7 @@ func (c *Client) negotiate(ctx context.Context) (*conn, error) {
 
 // opening dials and makes the connection's first request.
 func opening[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) (cn *conn, response R, err error) {
-	kind, frame, err := encode(request)
+	kind, frame, err := encode(nil, request)
 	if err != nil {
 		return nil, response, err
 	}

@@ -20,7 +20,7 @@ func (c *Client) RemoveImage(ctx context.Context, reference string) error {
 // PullImage brings docker://REF, oci:DIR or docker-archive:FILE into the server's
 // store; paths are the server's. Unless it is nil, progress hears of each layer.
 func (c *Client) PullImage(ctx context.Context, reference string, progress func(*proto.PullImageResponse)) (*proto.Image, error) {
-	last, err := follow(ctx, c, &proto.PullImageRequest{Reference: &reference}, func(frame *proto.PullImageResponse) (bool, error) {
+	last, err := follow(ctx, c, &proto.PullImageRequest{Reference: &reference}, func(frame *proto.PullImageResponse, _ bulk) (bool, error) {
 		if frame.Image == nil && progress != nil {
 			progress(frame)
 		}

@@ -28,13 +28,13 @@ func (c *Client) Link(ctx context.Context, handle string, job uint32) (*proto.Li
 // A nil writer discards. It returns the last frame, with the status and Info.
 func (c *Client) Stream(ctx context.Context, handle string, job uint32, stdout, stderr io.Writer) (*proto.StreamResponse, error) {
 	request := &proto.StreamRequest{Handle: &handle, JobId: &job}
-	return follow(ctx, c, request, func(frame *proto.StreamResponse) (last bool, err error) {
+	return follow(ctx, c, request, func(frame *proto.StreamResponse, data bulk) (last bool, err error) {
 		w := stdout
 		if frame.GetName() == "stderr" {
 			w = stderr
 		}
-		if w != nil && frame.GetData() != "" {
-			_, err = io.WriteString(w, frame.GetData())
+		if w != nil && len(data[streamData]) > 0 {
+			_, err = w.Write(data[streamData])
 		}
 		return frame.ExitStatus != nil, err
 	})

@@ -35,16 +35,24 @@ type Output struct {
 	// The offsets are those of the next byte wanted. They skip ahead over bytes
 	// that the server no longer keeps.
 	StdoutOffset, StderrOffset uint64
+	// NoWait asks only for the output so far.
+	NoWait bool
+	// Keep has the server remember the job after its exit has been delivered.
+	Keep bool
 }
 
 // Attach writes the output of any job to out until the job ends, and returns how
-// it ended. A slow writer slows a process down; nothing is dropped.
+// it ended; with NoWait, nil means that it still runs. A slow writer slows a
+// process down; nothing is dropped.
 func (c *Client) Attach(ctx context.Context, handle string, job uint32, out *Output) (*proto.ExitStatus, error) {
-	request := &proto.AttachRequest{Handle: &handle, JobId: &job, StdoutOffset: new(out.StdoutOffset), StderrOffset: new(out.StderrOffset)}
-	last, err := follow(ctx, c, request, func(frame *proto.AttachResponse) (bool, error) {
-		return frame.Exit != nil, errors.Join(
-			deliver(out.Stdout, &out.StdoutOffset, frame.GetOffset(), frame.GetStdout()),
-			deliver(out.Stderr, &out.StderrOffset, frame.GetOffset(), frame.GetStderr()))
+	request := &proto.AttachRequest{
+		Handle: &handle, JobId: &job, NoWait: &out.NoWait, Keep: &out.Keep,
+		StdoutOffset: new(out.StdoutOffset), StderrOffset: new(out.StderrOffset),
+	}
+	last, err := follow(ctx, c, request, func(frame *proto.AttachResponse, data bulk) (bool, error) {
+		return frame.Exit != nil || frame.GetRunning(), errors.Join(
+			deliver(out.Stdout, &out.StdoutOffset, frame.GetOffset(), data[attachStdout]),
+			deliver(out.Stderr, &out.StderrOffset, frame.GetOffset(), data[attachStderr]))
 	})
 	return last.GetExit(), err
 }

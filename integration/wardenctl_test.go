@@ -127,6 +127,8 @@ func TestCtlExec(t *testing.T) {
 		{`echo typed | w exec -t c -- cat`, `typed\r\ntyped\r\n`},
 		{`echo 'echo $USER' | w shell c`, `vcap\n`},
 		{`j=$(w exec -di c -- cat | sed 's/.* //'); echo late | w input c $j --close; w attach c $j`, `late\n`},
+		{`j=$(w exec -d c -- echo kept | sed 's/.* //'); w attach c $j --keep; w attach c $j`, `kept\nkept\n`},
+		{`j=$(w exec -d c -- sleep 1000 | sed 's/.* //'); w attach c $j --no_wait --json; w signal c $j KILL`, `\{[^\n]*"running":true[^\n]*\}\n`},
 		{`j=$(w exec -d c -- sleep 1000 | sed 's/.* //'); w signal c $j TERM; w attach c $j || echo $?`, `143\n`},
 	} {
 		ctlSays(t, h, step[0], step[1])

@@ -50,9 +50,10 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 		if err := s.printJSON(struct {
 			ExitStatus int     `json:"exit_status"`
 			Exit       message `json:"exit"`
+			Running    bool    `json:"running,omitempty"`
 			Stdout     string  `json:"stdout"`
 			Stderr     string  `json:"stderr"`
-		}{int(status), message{exit}, stdout.String(), stderr.String()}); err != nil {
+		}{int(status), message{exit}, exit == nil, stdout.String(), stderr.String()}); err != nil {
 			return err
 		}
 	}
@@ -138,7 +139,7 @@ func (j *job) followThroughRestarts(ctx context.Context, out *client.Output) (ex
 // input it is an error, since the job would go on with wrong data.
 func (j *job) feed(ctx context.Context, stdin io.Reader, typed bool) error {
 	w := j.host.Input(ctx, j.handle, j.id)
-	buffer := make([]byte, 256<<10)
+	buffer := make([]byte, inputPiece)
 	for {
 		n, readErr := stdin.Read(buffer)
 		if errors.Is(readErr, syscall.EBADF) { // as nohup leaves it

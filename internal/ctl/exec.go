@@ -138,7 +138,10 @@ the job's status. Interrupting it leaves the job running.`
 		}
 		return s.attach(ctx, &job{host: host, handle: request.GetHandle(), id: request.GetJobId()}, attachment{
 			input: *input || *terminal, terminal: *terminal,
-			output: client.Output{StdoutOffset: request.GetStdoutOffset(), StderrOffset: request.GetStderrOffset()},
+			output: client.Output{
+				StdoutOffset: request.GetStdoutOffset(), StderrOffset: request.GetStderrOffset(),
+				NoWait: request.GetNoWait(), Keep: request.GetKeep(),
+			},
 		})
 	}
 }

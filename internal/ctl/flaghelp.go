@@ -57,6 +57,8 @@ var flagHelp = map[string]string{
 	"columns":         "the terminal's width",
 	"stdout_offset":   "skip this many bytes of standard output",
 	"stderr_offset":   "skip this many bytes of standard error",
+	"no_wait":         "print only the output so far",
+	"keep":            "have the server remember the job after it has ended",
 	"signal":          "a number, or a name such as TERM",
 	"group":           "signal the job's whole process group",
 	"close":           "end the job's input afterwards",

@@ -72,7 +72,9 @@ func (s *session) runLine(ctx context.Context, line string) (status int, leave b
 	}
 	own := *s
 	status = own.execute(ctx, args)
-	if own.interrupted && terminalInput(s.stdin) == nil {
+	if own.interrupted && terminalInput(s.stdin) != nil {
+		s.notef("") // past the terminal's ^C
+	} else if own.interrupted {
 		// The job may have handled the signal, but it was meant for the whole script.
 		return cmp.Or(status, signalled+int(syscall.SIGINT)), true
 	}

@@ -11,6 +11,9 @@ import (
 	"golang.org/x/term"
 )
 
+// inputPiece is the most input that goes into one request.
+const inputPiece = 512 << 10
+
 // interruptible returns a reader of r that gives up when ctx ends. A plain Read
 // would stay blocked, and swallow the next line typed at the prompt. Setting
 // O_NONBLOCK instead would affect every process that shares the terminal. Call
@@ -20,6 +23,9 @@ func interruptible(ctx context.Context, r io.Reader) (reader io.Reader, release 
 	if !ok {
 		return r, func() {}, nil
 	}
+	// Each read becomes a round trip, so let a pipe gather more meanwhile. This
+	// fails harmlessly on anything else.
+	_, _ = unix.FcntlInt(file.Fd(), unix.F_SETPIPE_SZ, inputPiece)
 	ended, end, err := os.Pipe()
 	if err != nil {
 		return nil, nil, err
