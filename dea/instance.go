@@ -1,0 +1,166 @@
+package dea
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/warden/warden/client"
+	"github.com/warden/warden/proto"
+)
+
+// The labels of an instance's container. Released agents read them, so they keep their meaning.
+const (
+	nameLabel  = "app.name"
+	indexLabel = "app.index"
+	jobLabel   = "app.job"
+	// phaseLabel is absent during the start, then Running, then Stopping.
+	phaseLabel = "app.phase"
+)
+
+const beforeStopTimeout = 30 * time.Second
+
+// A State is what an instance is doing.
+type State string
+
+// The states of an instance.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Paused   State = "paused"
+	Stopping State = "stopping"
+	// Crashed means that the app ended without being stopped, whatever its status.
+	Crashed State = "crashed"
+)
+
+// An Instance is one running copy of an app. Its fields are as of when it was
+// returned. Its methods are safe for concurrent use.
+type Instance struct {
+	Name   string
+	Index  int
+	Handle string
+	State  State
+	// Host is the address of the machine, where Port and ConsolePort are mapped to
+	// the same ports of the container.
+	Host              string
+	Port, ConsolePort uint16
+	Created           time.Time
+	// Info has the container's usage and events. Only [Agent.Instances] sets it.
+	Info *proto.InfoResponse
+
+	agent  *Agent
+	server *client.Client
+	job    uint32 // 0 until the app is spawned
+}
+
+// Address returns where the app listens, as HOST:PORT.
+func (i *Instance) Address() string { return net.JoinHostPort(i.Host, strconv.Itoa(int(i.Port))) }
+
+func (a *Agent) instanceOf(ctx context.Context, entry *proto.BulkInfoResponse_Entry) (*Instance, error) {
+	info := entry.GetInfo()
+	if info == nil {
+		return nil, &client.Error{Message: entry.GetError()}
+	}
+	index, _ := strconv.Atoi(labelOf(info, indexLabel))
+	job, _ := strconv.ParseUint(labelOf(info, jobLabel), 10, 32)
+	i := &Instance{
+		Name: labelOf(info, nameLabel), Index: index, Handle: entry.GetHandle(), State: stateOf(info, job),
+		Created: time.Unix(info.GetDetails().GetCreatedAt(), 0), Info: info, agent: a, job: uint32(job),
+	}
+	i.setPorts(info.GetMappings())
+	var err error
+	i.server, i.Host, err = a.hosts.Locate(ctx, i.Handle)
+	return i, err
+}
+
+func stateOf(info *proto.InfoResponse, job uint64) State {
+	switch phase := State(labelOf(info, phaseLabel)); {
+	case phase == "":
+		return Starting
+	case phase == Stopping:
+		return Stopping
+	case info.GetState() == "paused":
+		return Paused
+	case slices.Contains(info.GetJobIds(), job):
+		return Running
+	default:
+		return Crashed
+	}
+}
+
+// setPorts relies on mappings being listed in the order in which they were made.
+func (i *Instance) setPorts(mappings []*proto.PortMapping) {
+	for n, port := range []*uint16{&i.Port, &i.ConsolePort} {
+		if n < len(mappings) {
+			*port = uint16(mappings[n].GetHostPort())
+		}
+	}
+}
+
+// Stop runs the before_stop hook, ends the app with TERM and after ten seconds
+// with KILL, and destroys the container. A hook that fails or takes more than 30
+// seconds is reported, but stops nothing else. Stopping twice is fine.
+func (i *Instance) Stop(ctx context.Context) error {
+	if err := i.setLabel(ctx, phaseLabel, string(Stopping)); err != nil {
+		return unlessGone(err)
+	}
+	hookCtx, cancel := context.WithTimeout(ctx, beforeStopTimeout)
+	defer cancel()
+	hookErr := unlessGone(i.run(hookCtx, fmt.Sprintf("[ ! -f %s ] || . %[1]s", beforeStopFile), asVcap))
+	if errors.Is(hookErr, client.ErrWrongState) {
+		hookErr = nil
+	}
+	if err := unlessGone(i.server.Stop(ctx, &proto.StopRequest{Handle: &i.Handle})); err != nil {
+		return err
+	}
+	if err := unlessGone(i.server.Destroy(ctx, i.Handle)); err != nil {
+		return err
+	}
+	if hookErr != nil {
+		return fmt.Errorf("stopped, but before_stop failed: %w", hookErr)
+	}
+	return nil
+}
+
+// destroy outlasts a restart of the server.
+func (i *Instance) destroy(ctx context.Context) error {
+	return unlessGone(persist(ctx, func() error { return i.server.Destroy(ctx, i.Handle) }))
+}
+
+func unlessGone(err error) error {
+	if errors.Is(err, client.ErrUnknownHandle) {
+		return nil
+	}
+	return err
+}
+
+// persist repeats a request that is safe to repeat for as long as the server is away.
+func persist(ctx context.Context, request func() error) (err error) {
+	if cause := poll(ctx, func() bool {
+		err = request()
+		return !errors.Is(err, client.ErrUnreachable) && !errors.Is(err, client.ErrDisconnected)
+	}); cause != nil {
+		return fmt.Errorf("%w: %w", err, cause)
+	}
+	return err
+}
+
+func (i *Instance) setLabel(ctx context.Context, key, value string) error {
+	_, err := i.server.SetLabels(ctx, &proto.SetLabelsRequest{Handle: &i.Handle, Labels: []*proto.Label{label(key, value)}})
+	return err
+}
+
+func label(key, value string) *proto.Label { return &proto.Label{Key: &key, Value: &value} }
+
+func labelOf(info *proto.InfoResponse, key string) string {
+	for _, l := range info.GetLabels() {
+		if l.GetKey() == key {
+			return l.GetValue()
+		}
+	}
+	return ""
+}
