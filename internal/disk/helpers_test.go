@@ -7,7 +7,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -112,10 +111,12 @@ func eachKind(t *testing.T, test func(*testing.T, *site)) {
 
 func eachImage(t *testing.T, test func(*testing.T, *site)) {
 	s := newSite(t, t.TempDir(), testCapacity)
-	for _, kind := range slices.Compact([]Kind{s.kind, Image}) {
-		if kind != Project {
-			t.Run(string(kind), func(t *testing.T) { test(t, &site{manager: s.manager, kind: kind}) })
-		}
+	kinds := []Kind{Image}
+	if tryImage(QuotaImage) == nil {
+		kinds = append(kinds, QuotaImage)
+	}
+	for _, kind := range kinds {
+		t.Run(string(kind), func(t *testing.T) { test(t, &site{manager: s.manager, kind: kind}) })
 	}
 }
 

@@ -82,6 +82,11 @@ func (v *Volume) mount(loop *os.File) error {
 		return err
 	}
 	defer func() { _ = mount.Close() }()
+	// Otherwise the first allocation loads the bitmap of every block group, which
+	// takes 14 ms and megabytes of cache. Where /sys is read-only, so be it.
+	for _, name := range []string{"mb_prefetch", "mb_prefetch_limit"} {
+		_ = tune(loop.Name(), name, 1)
+	}
 	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, v.path(), unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return &fs.PathError{Op: "mount", Path: v.path(), Err: err}
 	}
@@ -163,9 +168,12 @@ func holdBack(top *os.File, limit uint64) error {
 	if unix.Major(stat.Dev) != loopMajor {
 		return fmt.Errorf("%s is on %s, not on its image", top.Name(), filepath.Base(device))
 	}
-	reserved := space.Blocks - min(limit/blockSize, space.Blocks)
-	control := filepath.Join("/sys/fs/ext4", filepath.Base(device), "reserved_clusters")
-	return os.WriteFile(control, strconv.AppendUint(nil, reserved, 10), 0)
+	return tune(device, "reserved_clusters", space.Blocks-min(limit/blockSize, space.Blocks))
+}
+
+// tune changes a setting of the ext4 filesystem that is mounted from device.
+func tune(device, name string, value uint64) error {
+	return os.WriteFile(filepath.Join("/sys/fs/ext4", filepath.Base(device), name), strconv.AppendUint(nil, value, 10), 0)
 }
 
 func imageUsage(top *os.File) (bytes, inodes uint64, err error) {

@@ -156,7 +156,7 @@ func BenchmarkCreateAndRemove(b *testing.B) {
 	}
 	before := cpu()
 	for b.Loop() {
-		must(b, errors.Join(v.Create(), v.Remove(b.Context())))
+		must(b, errors.Join(v.Create(), os.Mkdir(v.path()+"/rootfs", 0o755), v.Remove(b.Context())))
 	}
 	b.ReportMetric(float64(cpu()-before)/float64(b.N), "cpu-ns/op")
 }

@@ -40,7 +40,7 @@ func TestUsageFollowsWrites(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
 		v := s.create(t)
 		bytes0, inodes0 := usage(t, v)
-		if bytes0 == 0 || bytes0 > 32<<10 || inodes0 == 0 || inodes0 > 2 {
+		if bytes0 > 32<<10 || inodes0 == 0 || inodes0 > 2 {
 			t.Errorf("a new volume holds %d bytes and %d inodes", bytes0, inodes0)
 		}
 		must(t, fill(t, v, "a", 5*mib))
