@@ -88,14 +88,14 @@ func TestRefusalsAreClassified(t *testing.T) {
 	c, server := connect(t, fakeserver.Current(func(request proto.Payload) []proto.Payload {
 		return []proto.Payload{refusal(request.(*proto.EchoRequest).GetMessage())}
 	}))
-	for want, text := range texts {
+	for _, text := range texts {
 		_, err := c.Echo(t.Context(), text)
 		if got, ok := errors.AsType[*client.Error](err); !ok || got.Error() != text || got.Advice != "try this" {
 			t.Errorf("%q came back as %#v", text, err)
 		}
-		for class := range texts {
-			if class != nil && errors.Is(err, class) != (class == want) {
-				t.Errorf("errors.Is(%q, %q) is %v", text, class, class != want)
+		for class, its := range texts {
+			if class != nil && errors.Is(err, class) != (its == text) {
+				t.Errorf("errors.Is(%q, %q) is %v", text, class, its != text)
 			}
 		}
 	}

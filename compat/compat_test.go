@@ -71,9 +71,10 @@ func TestAgreesWithBitMasks(t *testing.T) {
 			lacks[i], union[i] = b[i]&^a[i], a[i]|b[i]
 		}
 		order := -1
-		if a == b {
+		switch a {
+		case b:
 			order = 0
-		} else if a == union {
+		case union:
 			order = 1
 		}
 		merged, added := software.Merge(data)

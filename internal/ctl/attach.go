@@ -30,6 +30,7 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 	}
 	exit, err := s.converse(ctx, j, a)
 	if errors.Is(err, errDetached) {
+		s.notef("") // the job's cursor may be anywhere in a line
 		s.notef("wardenctl: detached; return with 'wardenctl attach -t %s %d'", quoteWord(j.handle), j.id)
 		return nil
 	} else if err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/archive"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -85,19 +86,10 @@ func (s *session) download(ctx context.Context, request *proto.GetFilesRequest, 
 }
 
 func (s *session) putFiles(ctx context.Context, request *proto.PutFilesRequest) error {
-	host, err := s.host(ctx, request.GetHandle())
-	if err != nil {
-		return err
-	}
-	stdin, release, err := interruptible(ctx, s.stdin)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if request.Path == nil {
-		request.Path = new("./")
-	}
-	return s.done(host.PutFiles(ctx, request, stdin))
+	request.Path = new(cmp.Or(request.GetPath(), "./"))
+	return s.sendingInput(ctx, request.GetHandle(), func(host *client.Client, tar io.Reader) error {
+		return host.PutFiles(ctx, request, tar)
+	})
 }
 
 func (s *session) getFiles(ctx context.Context, request *proto.GetFilesRequest) error {

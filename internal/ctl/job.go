@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 
+	"github.com/warden/warden/client"
 	"github.com/warden/warden/proto"
 )
 
@@ -63,7 +64,19 @@ func (s *session) mentionLastEvent(info *proto.InfoResponse) {
 }
 
 func (s *session) input(ctx context.Context, request *proto.InputRequest) error {
-	host, err := s.host(ctx, request.GetHandle())
+	return s.sendingInput(ctx, request.GetHandle(), func(host *client.Client, stdin io.Reader) error {
+		w := host.Input(ctx, request.GetHandle(), request.GetJobId())
+		if _, err := io.Copy(w, stdin); err != nil || !request.GetClose() {
+			return err
+		}
+		return w.Close()
+	})
+}
+
+// sendingInput runs a command that passes standard input to a container's
+// server and has nothing to print.
+func (s *session) sendingInput(ctx context.Context, handle string, send func(*client.Client, io.Reader) error) error {
+	host, err := s.host(ctx, handle)
 	if err != nil {
 		return err
 	}
@@ -72,9 +85,5 @@ func (s *session) input(ctx context.Context, request *proto.InputRequest) error 
 		return err
 	}
 	defer release()
-	w := host.Input(ctx, request.GetHandle(), request.GetJobId())
-	if _, err := io.Copy(w, stdin); err != nil || !request.GetClose() {
-		return err
-	}
-	return w.Close()
+	return s.done(send(host, stdin))
 }

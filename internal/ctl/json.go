@@ -78,12 +78,3 @@ func appendJSONValue(b []byte, field protoreflect.FieldDescriptor, value protore
 		return append(b, value.String()...)
 	}
 }
-
-// messages prepares a list for printJSON. An empty one prints as [].
-func messages[P proto.Payload](payloads []P) []message {
-	list := []message{}
-	for _, p := range payloads {
-		list = append(list, message{p})
-	}
-	return list
-}

@@ -107,10 +107,7 @@ that "exit" or Ctrl-D ends.`,
 	)
 	root.AddCommand(s.requestCommands(args)...)
 	root.AddCommand(s.shellCommand(), s.psCommand(), s.topCommand(), s.cpCommand(), s.imageCommand(args), s.doctorCommand())
-	if x, ok := any(s).(interface{ appCommand() *cobra.Command }); ok {
-		root.AddCommand(inGroup(groupContainers, x.appCommand()))
-	}
-	root.AddCommand(inGroup(groupServer, s.fleetCommand()))
+	root.AddCommand(inGroup(groupContainers, s.appCommand()), inGroup(groupServer, s.fleetCommand()))
 	refuseUnknownNames(root, args)
 	return root
 }
