@@ -3,7 +3,6 @@ package container
 import (
 	"errors"
 	"fmt"
-	"os"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -102,9 +101,7 @@ func (h hooks) DoStream(req *proto.StreamRequest, res *proto.StreamResponse) err
 
 func (h hooks) sendChunk(frame proto.Payload, field protowire.Number, chunk supervisor.Chunk) error {
 	if chunk.File != nil {
-		return h.peer.(interface {
-			SendFile(proto.Payload, protowire.Number, *os.File, int64, int) error
-		}).SendFile(frame, field, chunk.File, int64(chunk.Offset), chunk.Size)
+		return h.peer.SendFile(frame, field, chunk.File, int64(chunk.Offset), chunk.Size)
 	}
 	return h.peer.SendWith(frame, field, chunk.Data)
 }

@@ -14,13 +14,18 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-const minSendfile = 16 << 10
+const (
+	minSendfile = 16 << 10
+	// sendfileBuffer spares both sides wake-ups. What it queues is page cache.
+	sendfileBuffer = 512 << 10
+)
 
 func (x *request) SendFile(p proto.Payload, field protowire.Number, file *os.File, offset int64, size int) error {
 	socket, plain := x.conn.(*net.UnixConn)
 	if !plain || size < minSendfile { // TLS, or not worth three calls
 		return x.writeWith(p, []bulkField{{field, io.NewSectionReader(file, offset, int64(size))}})
 	}
+	_ = socket.SetWriteBuffer(sendfileBuffer) // only slower without
 	head, err := x.beginFrame(p, fieldSize(field, size))
 	if err == nil {
 		err = x.flush(appendFieldHead(head, field, size))

@@ -4,6 +4,7 @@ package exchange
 import (
 	"context"
 	"io"
+	"os"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -24,6 +25,9 @@ type Peer interface {
 	Send(proto.Payload) error
 	// SendWith is Send with one more string field, whose content is not copied.
 	SendWith(p proto.Payload, field protowire.Number, content []byte) error
+	// SendFile is SendWith for content in a file whose bytes never change. Where
+	// it can, the kernel passes them on without a copy.
+	SendFile(p proto.Payload, field protowire.Number, file *os.File, offset int64, size int) error
 	// Next takes the connection's next request, which the response then answers.
 	Next() (proto.Payload, error)
 	// Append adds a string field to the response without holding it in memory.

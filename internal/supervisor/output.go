@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	chunkSize = 256 << 10
+	chunkSize   = 256 << 10
+	inPlaceSize = 512 << 10
 	// processTail is how much of each stream of a process Output returns.
 	processTail = 4 << 20
 )
@@ -154,7 +155,7 @@ func measure(spools [2]spool) (lengths initwire.Offsets, err error) {
 // emit fills in the chunk that begins at or after c.Offset, and returns its end.
 func (s spool) emit(c Chunk, length uint64, inPlace bool, emit func(Chunk) error) (next uint64, err error) {
 	if inPlace && !s.layout.IsRing() {
-		c.File, c.Size = s.file, int(min(length-c.Offset, chunkSize))
+		c.File, c.Size = s.file, int(min(length-c.Offset, inPlaceSize))
 	} else {
 		buffer := chunks.Get().(*[chunkSize]byte)
 		defer chunks.Put(buffer)
