@@ -2,6 +2,7 @@ package integration_test
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -150,6 +151,30 @@ func TestInfoDiskUseFollowsWrites(t *testing.T) {
 	grown := after.GetBytesUsed() - before.GetBytesUsed()
 	if grown < 5*limitsMiB || grown > 5*limitsMiB+32_000 || after.GetInodesUsed() <= before.GetInodesUsed() {
 		t.Errorf("a file of 5 MiB took use from {%v} to {%v}", before, after)
+	}
+}
+
+// A server that systemd gives a mount namespace of its own starts without the
+// mounts of the last one.
+func TestLimitDiskAfterItsMountIsLost(t *testing.T) {
+	h := harness.Start(t)
+	c := h.Create(nil)
+	limitsDisk(t, c, &proto.LimitDiskRequest{Byte: new(uint64(4 * limitsMiB))})
+	path := c.Info().GetContainerPath()
+	h.Kill()
+	h.Sh(`! mountpoint -q "$1" || umount --lazy "$1"`, path+"/tmp")
+	h.Start()
+
+	c.Output("printf seen >file")
+	if text, err := os.ReadFile(path + "/tmp/rootfs/home/vcap/file"); string(text) != "seen" {
+		t.Errorf("the host reads %q, %v", text, err)
+	}
+	if got := limitsWrite(c, 6); got.Status == 0 {
+		t.Error("the limit is gone")
+	}
+	limitsDisk(t, c, &proto.LimitDiskRequest{Byte: new(uint64(8 * limitsMiB))})
+	if got := limitsWrite(c, 6); got.Status != 0 {
+		t.Errorf("after a raise: %v", got)
 	}
 }
 
