@@ -41,7 +41,7 @@ func (c *instance) inView(privileged bool, f func(transfer.View) error) error {
 		return fmt.Errorf("open the container's root: %w", err)
 	}
 	defer func() { _ = root.Close() }()
-	return f(transfer.View{Root: root, IDs: c.IDs, Privileged: privileged})
+	return f(transfer.View{Root: root, IDs: c.IDs, Privileged: privileged, IsTenant: c.host.config.User.Holds})
 }
 
 func (c *instance) openRoot() (*os.File, error) {

@@ -2,6 +2,7 @@ package container
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -83,10 +84,8 @@ func (h hooks) DoGetFiles(req *proto.GetFilesRequest, res *proto.GetFilesRespons
 	res.End = new(true)
 	return h.inView(req.GetPrivileged(), func(view transfer.View) error {
 		tar := bufio.NewWriterSize(pieceWriter{h.peer}, pieceSize)
-		if err := transfer.Get(ctx, view, req.GetPath(), tar); err != nil {
-			return err
-		}
-		return tar.Flush()
+		// A file that cannot be read is an error, but the others still arrive.
+		return cmp.Or(transfer.Get(ctx, view, req.GetPath(), tar), tar.Flush())
 	})
 }
 

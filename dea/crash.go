@@ -8,7 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"time"
 
@@ -78,7 +78,7 @@ func (i *Instance) follow(ctx context.Context, out *client.Output) (exit *proto.
 		if exit, err = i.server.Attach(ctx, i.Handle, i.job, out); err != nil && !errors.Is(err, client.ErrNoSuchJob) {
 			return err
 		}
-		info, err = i.server.Info(ctx, i.Handle)
+		info, err = i.info(ctx)
 		return err
 	}
 	if out.NoWait {
@@ -86,16 +86,17 @@ func (i *Instance) follow(ctx context.Context, out *client.Output) (exit *proto.
 	} else {
 		err = persist(ctx, attach)
 	}
-	if err == nil && labelOf(info, jobLabel) != strconv.FormatUint(uint64(i.job), 10) {
-		err = client.ErrUnknownHandle // a later instance has the handle now
-	}
 	return exit, info, err
 }
 
 func reason(exit *proto.ExitStatus, info *proto.InfoResponse) string {
+	// This event ends one job, not the container, so it may be about another.
+	events := slices.DeleteFunc(slices.Clone(info.GetEvents()), func(event string) bool {
+		return event == "command exceeded maximum output" && exit.GetCode() != 255
+	})
 	switch {
-	case len(info.GetEvents()) > 0:
-		return strings.Join(info.GetEvents(), ", ")
+	case len(events) > 0:
+		return strings.Join(events, ", ")
 	case exit == nil:
 		return "another client collected its exit status"
 	case exit.Signal != nil:

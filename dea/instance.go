@@ -105,9 +105,12 @@ func (i *Instance) setPorts(mappings []*proto.PortMapping) {
 // with KILL, and destroys the container. A hook that fails or takes more than 30
 // seconds is reported, but stops nothing else. Stopping twice is fine.
 func (i *Instance) Stop(ctx context.Context) error {
-	if err := i.setLabel(ctx, phaseLabel, string(Stopping)); err != nil {
+	if _, err := i.info(ctx); err != nil {
 		return unlessGone(err)
 	}
+	// Without the label a Wait reports a crash, which is no reason to keep an
+	// app running on a host whose disk is full.
+	_ = i.setLabel(ctx, phaseLabel, string(Stopping))
 	hookCtx, cancel := context.WithTimeout(ctx, beforeStopTimeout)
 	defer cancel()
 	hookErr := unlessGone(i.run(hookCtx, fmt.Sprintf("[ ! -f %s ] || . %[1]s", beforeStopFile), asVcap))
@@ -124,6 +127,15 @@ func (i *Instance) Stop(ctx context.Context) error {
 		return fmt.Errorf("stopped, but before_stop failed: %w", hookErr)
 	}
 	return nil
+}
+
+// info takes the instance for gone once a later one has its handle.
+func (i *Instance) info(ctx context.Context) (*proto.InfoResponse, error) {
+	info, err := i.server.Info(ctx, i.Handle)
+	if err == nil && i.job != 0 && labelOf(info, jobLabel) != strconv.FormatUint(uint64(i.job), 10) {
+		return nil, client.ErrUnknownHandle
+	}
+	return info, err
 }
 
 // destroy outlasts a restart of the server.

@@ -165,6 +165,10 @@ func (l *launch) extract(ctx context.Context) (err error) {
 	if err := l.droplet.deliver(ctx, l.Instance); err != nil {
 		return err
 	}
+	// The home has taken the mode of the droplet's top directory.
+	if err := l.run(ctx, "chmod u+rwx,go+x "+home, asVcap); err != nil {
+		return err
+	}
 	if l.stateFile, err = l.readKey(ctx, "droplet.yaml", "state_file"); err != nil {
 		return err
 	}

@@ -125,14 +125,20 @@ func TestCopyResolvesLinksInsideTheContainer(t *testing.T) {
 	}
 	// The host's side of a copy can pass through the container's files too.
 	for _, planted := range []string{shared + "/planted", c.Info().GetContainerPath() + "/tmp/rootfs/home/vcap/absolute"} {
-		mustFail(t, copyOut(h, c, "own", planted, ""), "belongs to the container")
-		mustFail(t, copyOut(h, c, "own", planted+"/file", ""), "belongs to the container")
-		mustFail(t, c.Client.CopyIn(h.Context(), c.Handle, planted+"/file", "/tmp"), "belongs to the container")
+		mustFail(t, copyOut(h, c, "own", planted, ""), "belongs to a container")
+		mustFail(t, copyOut(h, c, "own", planted+"/file", ""), "belongs to a container")
+		mustFail(t, c.Client.CopyIn(h.Context(), c.Handle, planted+"/file", "/tmp"), "belongs to a container")
 	}
+	mustFail(t, copyOut(h, h.Create(nil), "/etc/hostname", shared+"/planted", ""), "belongs to a container")
 	copyExpect(t, h.Sh(`ls -A "$1"; cat "$1/file"; ls -A "$2"`, private, out), "file\nsecret\nnew\n")
 
 	mustDo(t, c.Client.CopyIn(h.Context(), c.Handle, shared+"/operators/new", "inside"))
 	copyExpect(t, c.Output("cat /tmp/*"), "new\n")
+
+	open := must(os.Open(out))(t)
+	defer open.Close()
+	mustDo(t, copyOut(h, c, "own", fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), open.Fd()), ""))
+	copyExpect(t, string(must(os.ReadFile(out+"/own"))(t)), "own\n")
 }
 
 func TestCopyWhileTheContainerSwapsDirectoriesForLinks(t *testing.T) {

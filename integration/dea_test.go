@@ -100,6 +100,10 @@ func TestDEAStartsAndStopsADroplet(t *testing.T) {
 		t.Errorf("Wait gives %+v, or before_stop did not run", crash)
 	}
 	mustList(t, h)
+
+	must(deaAgent(h, dea.Options{}).Start(h.Context(), dea.App{Name: "web", Index: 2, Droplet: harness.TempDir(t), Command: deaServe}))(t)
+	mustDo(t, instance.Stop(h.Context()))
+	mustList(t, h, "web-2") // a later instance is not the old one's to stop
 }
 
 // deaWait begins a Wait and returns a function that ends it.

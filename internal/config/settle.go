@@ -122,6 +122,11 @@ func spanOf(prefix netip.Prefix) span {
 
 func (r Range) span() span { return spanFrom(r.Start, uint64(r.Size)) }
 
+// Holds reports whether a host uid is one that containers are given.
+func (u User) Holds(uid uint32) bool {
+	return u.span().overlaps(spanFrom(uid, 1)) || u.blocks().overlaps(spanFrom(uid, 1))
+}
+
 func (u User) blocks() span { return spanFrom(u.IDBlockStart, uint64(u.Size)*blockSize) }
 
 func (n Network) span() span {

@@ -42,7 +42,7 @@ is stopped. With several instances, each line begins with its instance's handle.
 			}
 		}
 		all.Wait()
-		return s.reportAll(cmp.Or(cmd.Context().Err(), cmp.Or(failures...)), missing)
+		return s.reportAll(untilInterrupted(cmp.Or(failures...)), missing)
 	}
 	return cmd
 }

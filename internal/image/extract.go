@@ -80,10 +80,10 @@ func (e *extractor) openDir(name string) (int, error) {
 	how := &unix.OpenHow{Flags: unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
 	fd, err := unix.Openat2(e.root, name, how)
 	// A rename anywhere on the host makes the kernel doubt a ".." in a link.
-	for try := 0; err == unix.EAGAIN && try < 1000; try++ {
+	for try := 0; errors.Is(err, unix.EAGAIN) && try < 1000; try++ {
 		fd, err = unix.Openat2(e.root, name, how)
 	}
-	if err != unix.ENOENT && err != unix.ENOTDIR || name == "." {
+	if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) || name == "." {
 		return fd, err
 	}
 	parent, err := e.openDir(path.Dir(name))

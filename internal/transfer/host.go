@@ -15,8 +15,8 @@ import (
 
 const maxLinks = 40 // as the kernel allows
 
-// openHostDir opens a directory on the host, following no link that the
-// container owns. A host path can lead through files that the container writes,
+// openHostDir opens a directory on the host, following no link that a
+// container owns. A host path can lead through files that containers write,
 // by a bind mount or by tmp/rootfs, and a link there must not redirect the server.
 func (v View) openHostDir(path string) (*os.Root, error) {
 	links := 0
@@ -65,8 +65,13 @@ func (v View) step(dir int, name string, links *int) (int, error) {
 		return -1, err
 	case stat.Mode&unix.S_IFMT != unix.S_IFLNK:
 		return -1, unix.ENOTDIR
-	case stat.Uid == v.IDs.UID || stat.Uid-v.IDs.Block < idmap.BlockSize:
-		return -1, fmt.Errorf("%q is a link that belongs to the container, and is not followed on the host", name)
+	case stat.Uid == v.IDs.UID || stat.Uid-v.IDs.Block < idmap.BlockSize || v.IsTenant != nil && v.IsTenant(stat.Uid):
+		return -1, fmt.Errorf("%q is a link that belongs to a container, and is not followed on the host", name)
+	}
+	// The text of a link such as /proc/PID/root does not say where it leads.
+	var filesystem unix.Statfs_t
+	if unix.Fstatfs(fd, &filesystem) == nil && filesystem.Type == unix.PROC_SUPER_MAGIC {
+		return unix.Openat(dir, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	}
 	if *links++; *links > maxLinks {
 		return -1, unix.ELOOP

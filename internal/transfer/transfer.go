@@ -32,6 +32,9 @@ type View struct {
 	IDs  idmap.Map
 	// Privileged selects the container's root instead of vcap.
 	Privileged bool
+	// IsTenant reports whether a host uid belongs to any container. Links that
+	// such a uid owns are never followed on the host's side.
+	IsTenant func(uid uint32) bool
 }
 
 // CopyIn copies the host's src to dst in the container.
