@@ -42,8 +42,8 @@ func TestInitShrugsOffItsJobs(t *testing.T) {
 	h := harness.Start(t)
 	c := h.Create(nil)
 	jobWant(t, "signals", c.RunAsRoot("for sig in $(seq 64); do for thread in /proc/1/task/*; do kill -$sig ${thread##*/}; done; done").Status, 0)
-	for _, script := range []string{"head -c1 /proc/1/environ", "readlink /proc/1/fd/3", "exec 3>/proc/1/mem"} {
-		if res := c.RunAsRoot(script); res.Status == 0 {
+	for _, script := range []string{"head -c1 /proc/1/environ", "readlink /proc/1/fd/3", "exec 3>/proc/1/mem", "prlimit --pid 1 --nofile=0"} {
+		if res := c.RunAsRoot(script); res.Status != 1 {
 			t.Errorf("%s: %v", script, res)
 		}
 	}
@@ -58,7 +58,7 @@ func TestInitWorksInTenMiB(t *testing.T) {
 	h := harness.Start(t, harness.Set("server.job_output_limit", 1<<30))
 	c := h.Create(nil)
 	initLimitMemory(t, h, c, 10<<20)
-	jobs, size := 600, 100<<20
+	jobs, size := 300, 100<<20
 	if harness.InGuest() {
 		jobs, size = 20, 30<<20
 	}

@@ -221,6 +221,30 @@ func TestAttachToDiscardedOutput(t *testing.T) {
 	jobWant(t, "the last MiB, not all", tail.Len() >= 1<<20 && tail.Len() < 20000000 && strings.HasSuffix(tail.String(), "end\n"), true)
 }
 
+func TestAttachWithoutWaitingOrForgetting(t *testing.T) {
+	h := harness.Start(t)
+	c := h.Create(nil)
+	job := c.Spawn("echo one\n" + jobGate + "echo two; exit 3")
+	conn := h.Connect()
+	peek := func(keep bool) (output string, last *proto.AttachResponse) {
+		conn.Send(&proto.AttachRequest{Handle: &c.Handle, JobId: &job, NoWait: new(true), Keep: &keep})
+		for {
+			if last = conn.Receive().(*proto.AttachResponse); last.Exit != nil || last.GetRunning() {
+				return output, last
+			}
+			output += string(last.GetStdout())
+		}
+	}
+	harness.WaitFor(t, "the first line", func() bool { output, last := peek(false); return output == "one\n" && last.GetRunning() })
+	jobOpenGate(c)
+	jobAwaitEnd(t, c, job)
+	for _, keep := range []bool{true, false} {
+		output, last := peek(keep)
+		jobWant(t, "an ended job", fmt.Sprint(output, last.GetExit().GetCode()), "one\ntwo\n3")
+	}
+	mustRefuse(t, conn.Call(&proto.AttachRequest{Handle: &c.Handle, JobId: &job}), "no such job")
+}
+
 func TestProcessTerminal(t *testing.T) {
 	h := harness.Start(t)
 	c := h.Create(nil)

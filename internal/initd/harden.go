@@ -20,6 +20,11 @@ func harden() error {
 	runtime.GOMAXPROCS(1)
 	tuneHeap()
 	unix.Umask(0o022)
+	// prlimit on another process needs all three of its group ids to be the
+	// caller's. This must come before the handlers go: it signals each thread.
+	if err := syscall.Setresgid(-1, -1, 1); err != nil {
+		return failed("set the saved group id", err)
+	}
 	// Root in the container lacks CAP_SYS_PTRACE, so this closes ptrace,
 	// /proc/1/mem and /proc/1/fd to it.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {

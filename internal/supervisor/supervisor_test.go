@@ -150,6 +150,29 @@ func TestHoldOutlastsTheDirectory(t *testing.T) {
 	}
 }
 
+func TestReusedDirectoryStartsEmpty(t *testing.T) {
+	b := newBox(t, Options{})
+	var held *Job
+	for round := range 20 {
+		want := strings.Repeat("x", (20-round)%3)
+		j := b.spawn(Script{Text: "printf %s '" + want + "'", Attached: true})
+		if got := b.stdout(j); got != want {
+			t.Fatalf("round %d: output %q, want %q", round, got, want)
+		}
+		if round == 5 { // it has no output, so its spool would be used again
+			held = j
+			defer j.Hold()()
+		}
+		j.Forget()
+		if held != nil && b.stdout(held) != "" {
+			t.Fatalf("round %d wrote to the spool of an earlier job", round)
+		}
+	}
+	if entries := must(os.ReadDir(filepath.Join(b.opts.Dir, jobsName))); len(entries) > 1 {
+		t.Errorf("left over: %v", entries)
+	}
+}
+
 // A follower that init laps must skip ahead, and never get overwritten bytes.
 func TestRingIsNeverReadTorn(t *testing.T) {
 	const first, lines, width = 10_000_000, 2_000_000, 9
