@@ -96,6 +96,8 @@ func (s *Store) unavailable(ctx context.Context, err error) error {
 	cause := status.Convert(err).Message()
 	if errors.Is(err, context.DeadlineExceeded) {
 		cause = "no answer in time"
+	} else if _, inner, ok := strings.Cut(cause, `desc = "`); ok { // gRPC offers the cause only as text
+		cause = strings.TrimPrefix(strings.TrimSuffix(inner, `"`), "transport: Error while dialing: ")
 	}
 	return fault.Advise(
 		fmt.Errorf("%w at %s: %s", ErrUnavailable, strings.Join(s.etcd.Endpoints(), ","), cause),

@@ -1,0 +1,112 @@
+// Command fleet-demo runs an app on three hosts and keeps requests flowing to it
+// through a rolling upgrade, a rollback, and the loss of the leader and of etcd.
+// Everything runs in namespaces of its own. It needs root and etcd.
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/warden/warden/integration/fleettest"
+	"github.com/warden/warden/integration/harness"
+)
+
+// newFeature is what the "old release" lacks.
+const newFeature = "pause"
+
+type demo struct {
+	*fleettest.Fleet
+	t harness.TB
+}
+
+func main() {
+	harness.Program(func(t harness.TB) {
+		say("Three hosts and an etcd start. The hosts run a release that lacks %q.", newFeature)
+		d := demo{fleettest.Start(t, fleettest.Options{Hosts: 3, Server: []harness.Option{fleettest.Without(newFeature)}}), t}
+		fmt.Printf("$ export WARDEN_FLEET=%s WARDEN_TLS_DIR=%s\n", d.Etcd.URL, d.TLSDir)
+		d.show(d.AppCommand("hello", 6)...)
+		d.show("create", "scratch")
+		d.show("fleet", "status")
+
+		say("From now on, requests flow to all six instances.")
+		traffic := d.StartTraffic()
+		d.upgrade()
+		d.faults()
+
+		answered, failures := traffic.Stop()
+		say("%d requests were answered and %d failed.", answered, len(failures))
+		if len(failures) > 0 {
+			t.Fatalf("the first failure: %v", failures[0])
+		}
+		d.show("app", "stop", "hello")
+	})
+}
+
+func (d demo) upgrade() {
+	say("Hosts a and b are upgraded. The new feature stays off, so they can go back.")
+	d.Replace(0)
+	d.Replace(1)
+	d.show("fleet", "finalize")
+	d.showRefusal("pause", "scratch")
+
+	say("Host b is rolled back. Then b and c are upgraded.")
+	d.Replace(1, newFeature)
+	d.Replace(1)
+	d.Replace(2)
+	d.Await("the leader to notice", func(s fleettest.Status) bool { return slices.Contains(s.Features.Ready, newFeature) })
+	d.show("fleet", "status")
+	d.show("fleet", "finalize")
+	d.show("pause", "scratch")
+	d.show("resume", "scratch")
+
+	say("Now the old release is refused.")
+	c := d.Hosts[2]
+	c.Drain()
+	c.Configure(fleettest.Without(newFeature))
+	err := c.TryStart()
+	if err == nil {
+		d.t.Fatalf("the old release joined")
+	}
+	fmt.Println(strings.TrimSpace(err.Error()))
+	d.Replace(2)
+}
+
+func (d demo) faults() {
+	leader := d.Status().Leader
+	say("The server on host %s, the leader, is killed. Its lease takes 10 s to run out.", leader)
+	i := int(leader[0] - 'a')
+	d.Hosts[i].Kill()
+	d.Await("a new leader", func(s fleettest.Status) bool { return s.Leader != "" && s.Leader != leader })
+	d.show("fleet", "status")
+	d.show("ps")
+	d.Replace(i)
+
+	say("Host %s is back, and etcd is killed.", leader)
+	d.Etcd.Kill()
+	d.showRefusal("ps")
+
+	say("etcd is back.")
+	d.Etcd.Restart()
+	d.show("ps")
+}
+
+func say(format string, args ...any) { fmt.Printf("\n# "+format+"\n", args...) }
+
+func (d demo) show(args ...string)        { d.run(true, args) }
+func (d demo) showRefusal(args ...string) { d.run(false, args) }
+
+func (d demo) run(succeeds bool, args []string) {
+	words := slices.Clone(args)
+	for i, word := range words {
+		if strings.Contains(word, " ") {
+			words[i] = "'" + word + "'"
+		}
+	}
+	fmt.Println("$ wardenctl", strings.Join(words, " "))
+	result := d.Try(args...)
+	fmt.Print(result.Stderr, result.Stdout)
+	if succeeds != (result.Status == 0) {
+		d.t.Fatalf("wardenctl ended with status %d", result.Status)
+	}
+}
