@@ -29,7 +29,8 @@ func (d *daemon) listen() error {
 func (d *daemon) accept() {
 	// What a dead server had already sent comes first, or the new one would be
 	// told that a job which is about to start does not exist.
-	for d.server != nil && d.receive() {
+	for more := true; more && d.server != nil; {
+		more = d.receive()
 	}
 	d.hangUp()
 	fd, _, err := unix.Accept4(initwire.ControlFD, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
