@@ -20,7 +20,7 @@ func TestFleetPartition(t *testing.T) {
 	b := f.Hosts[1]
 	wantUnreachable := func() {
 		t.Helper()
-		if got := fleetStates(t, f); !maps.Equal(got, map[string]string{"on-a": "active", "on-b": "unreachable", "on-c": "active"}) {
+		if got := fleetStates(t, f); !maps.Equal(got, map[string]string{"on-a": "a active", "on-b": "b unreachable", "on-c": "c active"}) {
 			t.Fatalf("ps shows %v", got)
 		}
 		fleetRefuses(t, f.Try("info", "on-b"), `unreachable: host "b"`)
@@ -34,8 +34,7 @@ func TestFleetPartition(t *testing.T) {
 		t.Errorf("list gave %v", got)
 	}
 	fleetRefuses(t, f.Try("create", "on-b"), "already exists")
-	f.Ctl("create", "new-1")
-	f.Ctl("create", "new-2")
+	f.Ctl(f.AppCommand("web", 2)...)
 	fleetWantLoad(t, f, "a:2 b:1 c:2")
 
 	b.Restart()

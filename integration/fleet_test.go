@@ -209,14 +209,14 @@ func TestFleetClient(t *testing.T) {
 	harness.Eventually(t, func() error { _, err := c.Host(ctx, "elsewhere"); return err })
 }
 
-// fleetStates returns each container's state in ps.
+// fleetStates returns each container's host and state in ps.
 func fleetStates(t *testing.T, f *fleettest.Fleet) map[string]string {
 	t.Helper()
-	var containers []struct{ Handle, State string }
+	var containers []struct{ Handle, Host, State string }
 	mustDo(t, json.Unmarshal([]byte(f.Ctl("ps", "--json")), &containers))
 	states := map[string]string{}
 	for _, c := range containers {
-		states[c.Handle] = c.State
+		states[c.Handle] = c.Host + " " + c.State
 	}
 	return states
 }

@@ -14,12 +14,6 @@ import (
 
 const page = "hello\n"
 
-// An Instance is one container of an app.
-type Instance struct {
-	Handle  string `json:"handle"`
-	Address string `json:"address"`
-}
-
 // AppCommand returns wardenctl's arguments for starting a small web app.
 func (f *Fleet) AppCommand(name string, instances int) []string {
 	f.t.Helper()
@@ -44,7 +38,7 @@ type Traffic struct {
 // StartTraffic sends requests until Stop, or the end of the test.
 func (f *Fleet) StartTraffic() *Traffic {
 	f.t.Helper()
-	var instances []Instance
+	var instances []struct{ Address string }
 	if err := json.Unmarshal([]byte(f.Ctl("app", "list", "--json")), &instances); err != nil || len(instances) == 0 {
 		f.t.Fatalf("app list gave %d instances: %v", len(instances), err)
 	}

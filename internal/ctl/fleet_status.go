@@ -127,6 +127,17 @@ func (s *session) fleetStatus(ctx context.Context, store *fleetstore.Store) erro
 	return s.printLines(append(lines, report.Features.heldBackLines()...))
 }
 
+// nameHosts fills in where each container is.
+func (s *session) nameHosts(ctx context.Context, containers []summary) error {
+	return s.withStore(func(store *fleetstore.Store) error {
+		hosts, err := store.HostsByHandle(ctx)
+		for i := range containers {
+			containers[i].Host = hosts[containers[i].Handle]
+		}
+		return err
+	})
+}
+
 func (s *session) fleetFinalize(ctx context.Context, store *fleetstore.Store) error {
 	all, added, err := store.Finalize(ctx)
 	if err != nil {

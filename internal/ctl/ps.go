@@ -18,6 +18,7 @@ import (
 // A summary is a container's row in ps and top, and its object in their JSON.
 type summary struct {
 	Handle      string            `json:"handle"`
+	Host        string            `json:"host,omitempty"`
 	State       string            `json:"state"`
 	Error       string            `json:"error,omitempty"`
 	Address     string            `json:"address"`
@@ -54,6 +55,10 @@ func (s *session) psCommand() *cobra.Command {
 	hideFlags(cmd.Flags(), "all")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		containers, err := s.summaries(cmd.Context(), *labels)
+		header := []string{"HANDLE", "STATE", "ADDRESS", "PORTS", "MEMORY", "CPU", "AGE"}
+		if err == nil && s.fleetURL != "" {
+			header, err = slices.Insert(header, 1, "HOST"), s.nameHosts(cmd.Context(), containers)
+		}
 		if err != nil {
 			return err
 		}
@@ -64,12 +69,16 @@ func (s *session) psCommand() *cobra.Command {
 		var rows [][]string
 		for _, c := range containers {
 			handles = append(handles, c.Handle)
-			rows = append(rows, c.row(cmp.Or(c.Address, "-"), c.ports(), usage(c.Memory, c.MemoryLimit), cpuTime(c.CPU), c.age()))
+			row := c.row(cmp.Or(c.Address, "-"), c.ports(), usage(c.Memory, c.MemoryLimit), cpuTime(c.CPU), c.age())
+			if s.fleetURL != "" {
+				row = slices.Insert(row, 1, cmp.Or(c.Host, "-"))
+			}
+			rows = append(rows, row)
 		}
 		if *quiet {
 			return s.printLines(handles)
 		}
-		return s.printTable([]string{"HANDLE", "STATE", "ADDRESS", "PORTS", "MEMORY", "CPU", "AGE"}, rows)
+		return s.printTable(header, rows)
 	}
 	return cmd
 }
@@ -159,7 +168,10 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 
 // row puts the handle and state before cells, or the error in place of them.
 func (c summary) row(cells ...string) []string {
-	if c.Error != "" {
+	switch {
+	case c.State == "unreachable":
+		return []string{c.Handle, c.State}
+	case c.Error != "":
 		return []string{c.Handle, c.State, c.Error}
 	}
 	return append([]string{c.Handle, c.State}, cells...)

@@ -122,9 +122,14 @@ func joinAll(b *testing.B, url string, store *fleetstore.Store, size int) map[st
 				b.Error(err)
 			}
 		})
-		for placed := []string(nil); len(placed) < containers; time.Sleep(5 * time.Millisecond) {
-			placed, err = store.Placed(b.Context(), name)
-			check(b, err)
+		m.AwaitJoin()
+	}
+	for start := time.Now(); ; time.Sleep(time.Second) {
+		hosts, err := store.HostsByHandle(b.Context())
+		if len(hosts) == size*containers {
+			break
+		} else if time.Since(start) > time.Minute {
+			b.Fatalf("etcd has %d handles: %v", len(hosts), err)
 		}
 	}
 	time.Sleep(time.Second) // for the last member's duties to start
