@@ -3,8 +3,8 @@ package container
 import (
 	"context"
 	"fmt"
-	"os"
-	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/image"
@@ -39,19 +39,18 @@ func (h *Host) plan(ctx context.Context, name string) (b blueprint, release func
 	} else if b.rootfs, err = rootfs.Resolve(name); err != nil {
 		return b, nil, err
 	} else if name != "" {
-		if version, err = directoryVersion(name); err != nil {
-			return b, nil, err
-		}
+		version = directoryVersion(name)
 	}
 	b.key = fmt.Sprintf("%q %s %s", b.rootfs.Layers, version, b.resolvConf)
 	return b, release, nil
 }
 
-func directoryVersion(path string) (string, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return "", err
+// directoryVersion covers a rootfs and the files that a shell gets a copy of.
+func directoryVersion(root string) (version string) {
+	for _, name := range []string{".", "etc", "etc/passwd", "etc/group"} {
+		var stat unix.Stat_t
+		_ = unix.Lstat(root+"/"+name, &stat) // that it is missing is a version too
+		version += fmt.Sprint(stat.Dev, stat.Ino, stat.Ctim)
 	}
-	stat := info.Sys().(*syscall.Stat_t)
-	return fmt.Sprint(stat.Dev, stat.Ino, stat.Ctim), nil
+	return version
 }

@@ -7,6 +7,7 @@ package container
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -48,8 +49,9 @@ type instance struct {
 	lifetime context.Context
 	die      context.CancelFunc
 
-	saving   sync.Mutex // guards snapshot.json, stores to current, and disowned
+	saving   sync.Mutex // guards snapshot.json, stores to current, and the two flags
 	current  atomic.Pointer[depot.Snapshot]
+	unsaved  bool
 	disowned bool
 
 	// final is the Info for replies that are still pending at Destroy.
@@ -73,7 +75,7 @@ func (c Container) Dispatch(peer exchange.Peer, req proto.Payload) (proto.Payloa
 func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payload, error) {
 	began := time.Now()
 	res, err := c.host.table.Dispatch(hooks{c, peer}, req)
-	if err != nil && c.destroyed.Load() {
+	if err != nil && (c.destroyed.Load() || errors.Is(err, errDestroyed)) {
 		// Whatever failed, it failed because the container went away beneath it.
 		err = errDestroyed
 	}

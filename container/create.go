@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -98,7 +99,11 @@ func (h *Host) obtain(b blueprint, address netip.Addr) (s *shell, err error) {
 		s, err = h.provision(b, address)
 	}
 	if isScarcity(err) {
-		h.warm.without(everyShelf, func() { s, err = h.provision(b, address) })
+		inTheWay := func(shelf *shelf) bool {
+			return !address.IsValid() || errors.Is(err, errNoUID) ||
+				slices.ContainsFunc(shelf.shells, func(warm *shell) bool { return warm.Subnet.Contains(address) })
+		}
+		h.warm.without(inTheWay, func() { s, err = h.provision(b, address) })
 	}
 	if err == nil {
 		h.warm.stock(b)

@@ -22,7 +22,6 @@ func (h hooks) DoDestroy(*proto.DestroyRequest, *proto.DestroyResponse) error {
 		return fmt.Errorf("delete the container's snapshot: %w", err)
 	}
 	h.markStopped()
-	h.awaitStarts()
 	if err := h.endProcesses(false); err != nil {
 		return err
 	}
@@ -38,6 +37,8 @@ func (h hooks) DoDestroy(*proto.DestroyRequest, *proto.DestroyResponse) error {
 	if err := h.halt(ctx); err != nil {
 		return err
 	}
+	// Jobs that init never reported have ended with it.
+	h.warn("collect the jobs' statuses", h.jobs.Settle(ctx))
 	if !h.destroyed.CompareAndSwap(false, true) {
 		return errDestroyed
 	}

@@ -162,6 +162,7 @@ func (h *Host) Close(ctx context.Context, containers []Container) error {
 	for _, c := range containers {
 		h.inodes.forget(c.instance)
 		c.detach()
+		c.warn("save the snapshot", c.saveNotes())
 	}
 	finished := h.janitor.close(ctx)
 	if h.oom != nil {

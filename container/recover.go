@@ -129,7 +129,31 @@ func (h *Host) restoreFirewall(ctx context.Context, living []Container) error {
 		}
 		policies = append(policies, c.policy())
 	}
-	return h.firewall.Start(ctx, policies)
+	if err := h.firewall.Start(ctx, policies); err != nil {
+		return h.restoreFirewallCautiously(ctx, living, policies)
+	}
+	return nil
+}
+
+// restoreFirewallCautiously undoes a NetOut that was recorded just before a
+// crash and that iptables refuses. It can only be its container's latest.
+func (h *Host) restoreFirewallCautiously(ctx context.Context, living []Container, policies []firewall.Policy) error {
+	for i, p := range policies {
+		policies[i].Egress = p.Egress[:max(0, len(p.Egress)-1)]
+	}
+	if err := h.firewall.Start(ctx, policies); err != nil {
+		return err
+	}
+	for i, c := range living {
+		if len(c.snapshot().Egress) == 0 {
+			continue
+		}
+		if err := h.firewall.Set(ctx, c.policy()); err != nil {
+			c.warn("restore the latest NetOut rule, which is dropped", err)
+			c.note(func(s *depot.Snapshot) bool { s.Egress = policies[i].Egress; return true })
+		}
+	}
+	return nil
 }
 
 // resume takes up one container where the last server left it.

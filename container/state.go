@@ -68,10 +68,26 @@ func (c *instance) note(edit func(*depot.Snapshot) bool) bool {
 		return false
 	}
 	c.current.Store(&next)
-	if next.State != "" && !c.disowned {
-		c.warn("save the snapshot", c.host.depot.Save(c.dir, &next))
-	}
+	c.unsaved = true
+	c.warn("save the snapshot", c.saveNotesLocked())
 	return true
+}
+
+// saveNotes tries again to save what note could not.
+func (c *instance) saveNotes() error {
+	c.saving.Lock()
+	defer c.saving.Unlock()
+	return c.saveNotesLocked()
+}
+
+func (c *instance) saveNotesLocked() error {
+	if s := c.snapshot(); c.unsaved && s.State != "" && !c.disowned {
+		if err := c.host.depot.Save(c.dir, s); err != nil {
+			return err
+		}
+	}
+	c.unsaved = false
+	return nil
 }
 
 // addEvent adds an event to a snapshot's copy and reports whether it is new.

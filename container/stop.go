@@ -16,9 +16,11 @@ const termGrace = 10 * time.Second
 // BeforeStop closes the container to new jobs.
 func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
 	h.markStopped()
-	h.awaitStarts()
 	return nil
 }
+
+// AfterStop acknowledges only a Stop that the next server will know of.
+func (h hooks) AfterStop(*proto.StopRequest, *proto.StopResponse) error { return h.saveNotes() }
 
 // DoStop ends every process but init, which still has statuses to report.
 func (h hooks) DoStop(req *proto.StopRequest, _ *proto.StopResponse) error {
@@ -45,6 +47,7 @@ func (c *instance) awaitStarts() {
 }
 
 func (c *instance) endProcesses(kill bool) error {
+	c.awaitStarts()
 	ctx, cancel := kernelContext()
 	defer cancel()
 	if !kill {

@@ -139,8 +139,6 @@ func (p *warmPool) without(unwanted func(*shelf) bool, f func()) {
 	f()
 }
 
-func everyShelf(*shelf) bool { return true }
-
 // count returns how many warm shells there are.
 func (p *warmPool) count() (n int) {
 	p.mu.Lock()
@@ -157,5 +155,5 @@ func (p *warmPool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.closed = true
-	p.clear(everyShelf)
+	p.clear(func(*shelf) bool { return true })
 }

@@ -55,10 +55,13 @@ func TestPipelining(t *testing.T) {
 	mustBeClosed(t, conn)
 }
 
-func TestRequestOfAClientThatLeftStillRuns(t *testing.T) {
+func TestRequestsOfAClientThatLeftStillRun(t *testing.T) {
 	h := harness.Start(t, onBusybox(t))
 	c, conn := h.Create(nil), h.Connect()
-	conn.Send(&proto.DestroyRequest{Handle: &c.Handle})
+	job := c.Spawn("exec sleep 1000")
+	// The Link never ends by itself, and the Echos fill the queue behind it.
+	echo := &proto.EchoRequest{Message: new(strings.Repeat("x", 11<<20))}
+	conn.Send(&proto.LinkRequest{Handle: &c.Handle, JobId: &job}, echo, echo, echo, &proto.DestroyRequest{Handle: &c.Handle})
 	mustDo(t, conn.Close())
 	awaitNoLeftovers(t, h, c.Handle)
 }

@@ -255,3 +255,61 @@ func TestNoFreeDescriptors(t *testing.T) {
 	mustDo(t, unix.Prlimit(h.Pid(), unix.RLIMIT_NOFILE, &usual, nil))
 	h.Create(nil).Output("true")
 }
+
+func TestCopyOfADirectoryIsLeftAlone(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c := h.Create(nil)
+	url := servePage(t, h, c, "original")
+	h.Drain()
+	h.Sh(`cd "$1" && mkdir 0 && cp "$2"/*.json 0`, h.Depot, c.Handle)
+	h.Start()
+	c.Output("true")
+	mustDo(t, checkPage(h, url, "original"))
+	h.Sh(`cd "$1" && rm 0/snapshot.json 0/allocation.json && rmdir 0`, h.Depot)
+}
+
+func TestRefusedRuleCutShortByACrashIsUndone(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c := h.Create(nil)
+	mustDo(t, c.Client.NetOut(h.Context(), &proto.NetOutRequest{Handle: &c.Handle, Port: new(uint32(4321))}))
+	marker := harness.TempDir(t) + "/refused"
+	h.Shim("iptables-restore", fmt.Sprintf(`rules=$(cat)
+		case $rules in *"-j LOG"*) [ -e %[1]s ] || { touch %[1]s; kill -9 $PPID; }; exit 1; esac
+		printf '%%s\n' "$rules" | "$REAL" "$@"`, marker))
+	h.Connect().Send(&proto.NetOutRequest{Handle: &c.Handle, Port: new(uint32(8765)), Log: new(true)})
+	h.Wait()
+	h.Start()
+	if rules := h.Rules(); !strings.Contains(rules, "4321") || strings.Contains(rules, "8765") {
+		t.Errorf("the rules are\n%s", rules)
+	}
+	c.NetIn()
+}
+
+func TestStopIsAcknowledgedOnlyOnceSaved(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c := h.Create(nil)
+	obstacle := filepath.Join(c.Info().GetContainerPath(), "snapshot.json.new")
+	mustDo(t, os.MkdirAll(obstacle+"/full", 0o755))
+	stop := &proto.StopRequest{Handle: &c.Handle}
+	mustFail(t, c.Client.Stop(h.Context(), stop), "save the container's snapshot")
+	mustDo(t, os.RemoveAll(obstacle))
+	mustDo(t, c.Client.Stop(h.Context(), stop))
+	h.Kill()
+	h.Start()
+	if state := c.Info().GetState(); state != "stopped" {
+		t.Errorf("the container is %s", state)
+	}
+}
+
+func TestDestroyAnswersWaitersWhenInitDoesNot(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c, conn := h.Create(nil), h.Connect()
+	init := processesOf(h, c.Handle)[0]
+	job := c.Spawn("echo hi; exec sleep 1000")
+	conn.Call(&proto.StreamRequest{Handle: &c.Handle, JobId: &job})
+	mustDo(t, syscall.Kill(init, syscall.SIGSTOP))
+	c.Destroy()
+	if res, _ := conn.Receive().(*proto.StreamResponse); res.GetExitStatus() != 255 || res.GetInfo() == nil {
+		t.Errorf("the Stream got %v", res)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	protobuf "google.golang.org/protobuf/proto"
@@ -51,8 +52,13 @@ func Write(w io.Writer, p Payload) error {
 
 const (
 	firstBuffer = 4 << 10
-	keptBuffer  = 1 << 20
+	// An idle Reader keeps a buffer of up to keptBuffer, and lends out one of up
+	// to sharedBuffer, which a stream of large frames then gets straight back.
+	keptBuffer   = 16 << 10
+	sharedBuffer = 1 << 20
 )
+
+var sharedBuffers sync.Pool // of *[]byte
 
 // A Reader reads frames. It takes memory as bytes arrive, never because a
 // length announces them.
@@ -70,7 +76,10 @@ func NewReader(r io.Reader, maxSize int) *Reader {
 // Read returns the next envelope, whose payload is valid until the next Read.
 // It returns io.EOF between frames and io.ErrUnexpectedEOF within one.
 func (r *Reader) Read() (*Message, error) {
-	if cap(r.buf) > keptBuffer {
+	if large := r.buf; cap(large) > keptBuffer {
+		if cap(large) <= sharedBuffer {
+			sharedBuffers.Put(&large)
+		}
 		r.buf = nil
 	}
 	if _, err := r.src.Peek(1); err != nil {
@@ -89,6 +98,11 @@ func (r *Reader) readEnvelope() ([]byte, error) {
 	size, err := r.readLength()
 	if err != nil {
 		return nil, err
+	}
+	if size > keptBuffer {
+		if shared, ok := sharedBuffers.Get().(*[]byte); ok {
+			r.buf = *shared
+		}
 	}
 	r.buf = r.buf[:0]
 	for len(r.buf) < size {

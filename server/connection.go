@@ -37,7 +37,7 @@ type connection struct {
 	greeting atomic.Pointer[greeting]
 	served   int
 	// last has the connection closed after the current reply.
-	last   bool
+	last   atomic.Bool
 	buffer []byte
 
 	references // guarded by the registry's lock
@@ -63,7 +63,7 @@ func (c *connection) serve() {
 	defer context.AfterFunc(c.server.draining, c.limitWrites)()
 	go c.read()
 
-	for !c.last && c.server.draining.Err() == nil {
+	for !c.last.Load() && c.server.draining.Err() == nil {
 		message, done, err := c.queue.next()
 		if err != nil {
 			if isBadInput(err) {
@@ -72,11 +72,8 @@ func (c *connection) serve() {
 			}
 			return
 		}
-		err = c.answer(message)
+		c.answer(message)
 		done()
-		if err != nil {
-			return
-		}
 		c.served++
 	}
 }
@@ -85,32 +82,32 @@ func isBadInput(err error) bool {
 	return errors.Is(err, proto.ErrBadFrame) || errors.Is(err, proto.ErrFrameTooLarge) || errors.Is(err, errServerFull)
 }
 
-func (c *connection) answer(message *proto.Message) (err error) {
+func (c *connection) answer(message *proto.Message) {
 	x := &request{connection: c}
-	res, failure := c.server.handle(x, message)
-	defer func() { x.finish(failure == nil && err == nil) }()
-	if failure == nil {
-		return c.writeWith(res, x.appended)
+	res, err := c.server.handle(x, message)
+	if err == nil {
+		err = c.writeWith(res, x.appended)
+	} else {
+		_ = c.write(errorResponse(err))
 	}
-	if c.ctx.Err() != nil {
-		return failure
-	}
-	return c.write(errorResponse(failure))
+	x.finish(err == nil)
 }
 
 // read fills the queue, and then watches for the client to leave.
 func (c *connection) read() {
-	switch err := c.queue.fill(); {
+	switch err := c.queue.fill(func() { c.noticeHangUp(false) }); {
 	case errors.Is(err, io.ErrClosedPipe):
 		return
 	case errors.Is(err, io.EOF), isBadInput(err):
 		// The client may have shut down only its writing, and wait for replies.
-		c.awaitHangUp()
+		c.noticeHangUp(true)
 	}
 	c.cancel()
 }
 
-func (c *connection) awaitHangUp() {
+// noticeHangUp ends c.ctx if, or with wait when, the client has closed the
+// socket. It reads nothing.
+func (c *connection) noticeHangUp(wait bool) {
 	socket, ok := c.conn.(syscall.Conn)
 	if !ok {
 		return // TLS: the end of its input is taken for the end
@@ -118,15 +115,28 @@ func (c *connection) awaitHangUp() {
 	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Read(func(fd uintptr) bool {
 			state := []unix.PollFd{{Fd: int32(fd)}}
-			_, _ = unix.Poll(state, 0)
-			return state[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0
+			if _, _ = unix.Poll(state, 0); state[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0 {
+				c.cancel()
+			}
+			return !wait || c.ctx.Err() != nil
 		})
 	}
 }
 
+// writeFailed gives up on replies. The requests of a client that has left still run.
+func (c *connection) writeFailed(err error) {
+	if errors.Is(err, unix.EPIPE) {
+		c.cancel()
+	} else {
+		c.hangUp() // part of a frame may have gone out
+	}
+}
+
 func (c *connection) hangUp() {
-	c.cancel()
+	c.last.Store(true)
+	// Closed first, or the client would be told of a cancelled request.
 	_ = c.conn.Close()
+	c.cancel()
 }
 
 func (c *connection) limitWrites() { _ = c.conn.SetWriteDeadline(time.Now().Add(lastWriteTimeout)) }

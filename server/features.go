@@ -26,7 +26,7 @@ func (h hooks) DoHello(req *proto.HelloRequest, res *proto.HelloResponse) error 
 		err = fmt.Errorf("invalid Hello: %w", invalid)
 	}
 	if err != nil {
-		h.peer.last = true
+		h.peer.last.Store(true)
 		return err
 	}
 	software := req.GetSoftware()

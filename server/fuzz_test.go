@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -58,9 +57,9 @@ func FuzzDispatch(f *testing.F) {
 	}
 
 	// Only the process that runs the inputs starts a server.
-	dir, rootfs := harness.TempDir(f), harness.Busybox(f)
+	dir := harness.TempDir(f)
 	var s *Server
-	start := sync.OnceValue(func() error {
+	start := func(rootfs string) error {
 		cfg, _, err := config.Load("")
 		if err != nil {
 			return err
@@ -69,7 +68,7 @@ func FuzzDispatch(f *testing.F) {
 		cfg.Server.GraceTime, cfg.Server.WarmContainers, cfg.HealthPort = nil, 0, 0
 		s, err = Start(context.Background(), Options{Config: cfg, Log: slog.New(slog.DiscardHandler), InitPath: harness.Binary("warden-init")})
 		return err
-	})
+	}
 	f.Cleanup(func() {
 		if s != nil {
 			destroyAll(s, func(string) bool { return true })
@@ -78,8 +77,10 @@ func FuzzDispatch(f *testing.F) {
 	})
 
 	f.Fuzz(func(t *testing.T, number int32, payload []byte) {
-		if err := start(); err != nil {
-			t.Fatal(err)
+		if s == nil {
+			if err := start(harness.Busybox(t)); err != nil {
+				t.Fatal(err)
+			}
 		}
 		if _, exists := s.registry.find(subject); !exists {
 			exchangeWith(t, s, envelope(t, &proto.CreateRequest{Handle: handle}))
@@ -141,7 +142,7 @@ func exchangeWith(t *testing.T, s *Server, message *proto.Message) error {
 	s.registry.connect(c)
 	defer s.registry.disconnect(c)
 	c.queue = newQueue(t.Context(), wire, &s.queued)
-	_ = c.queue.fill()
+	_ = c.queue.fill(nil)
 	if message.GetType() == proto.Message_Events {
 		c.cancel()
 	}

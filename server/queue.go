@@ -6,6 +6,7 @@ import (
 	"io"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -60,8 +61,9 @@ func newQueue(ctx context.Context, source io.Reader, b *budget) *queue {
 	return q
 }
 
-// fill reads until the input ends, and returns why it did.
-func (q *queue) fill() error {
+// fill reads until the input ends, and returns why it did. While the queue is
+// full, it calls stalled once a second.
+func (q *queue) fill(stalled func()) error {
 	frames := proto.NewReader(q, proto.MaxRequestSize)
 	for {
 		message, err := frames.Read()
@@ -74,7 +76,9 @@ func (q *queue) fill() error {
 		q.unbilled = 0
 		q.change.Broadcast()
 		for err == nil && !q.closed && (len(q.items) >= maxQueuedRequests || q.bytes >= maxQueuedBytes) {
+			timer := time.AfterFunc(time.Second, func() { stalled(); q.change.Broadcast() })
 			q.change.Wait()
+			timer.Stop()
 		}
 		q.mu.Unlock()
 		if err != nil {

@@ -65,6 +65,7 @@ func (c *connection) writeWith(p proto.Payload, fields []bulkField) error {
 			n := min(left, writeChunk)
 			b = slices.Grow(b, n)[:len(b)+n]
 			if _, err := io.ReadFull(f.content, b[len(b)-n:]); err != nil {
+				c.writeFailed(err)
 				return err
 			}
 			if left -= n; len(b) >= writeChunk {
@@ -105,7 +106,7 @@ func (c *connection) flush(parts ...[]byte) error {
 	}
 	_, err := (*net.Buffers)(&parts).WriteTo(c.conn)
 	if err != nil {
-		c.hangUp() // part of a frame may have gone out
+		c.writeFailed(err)
 	}
 	return err
 }

@@ -39,7 +39,7 @@ func (x *request) Wait() context.Context {
 func (x *request) Next() (proto.Payload, error) {
 	message, done, err := x.queue.next()
 	if err != nil {
-		x.last = true
+		x.last.Store(true)
 		return nil, err
 	}
 	defer done()

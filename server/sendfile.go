@@ -34,7 +34,7 @@ func (x *request) SendFile(p proto.Payload, field protowire.Number, file *os.Fil
 		return err
 	}
 	if err := sendfile(socket, file, offset, size); err != nil {
-		x.hangUp() // part of the frame has gone out
+		x.writeFailed(err)
 		return err
 	}
 	return x.flush([]byte(frame.Tail))

@@ -104,6 +104,10 @@ func isOutOfDescriptors(err error) bool {
 }
 
 func (s *Server) admit(conn net.Conn) {
+	if err := s.spare.Check(); err != nil {
+		refuse(conn, err) // not in the background, where many would add up
+		return
+	}
 	c := newConnection(s, conn)
 	if s.registry.connect(c) {
 		s.busy.Go(c.serve)

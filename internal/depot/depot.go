@@ -16,7 +16,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -138,19 +137,25 @@ type Entry struct {
 	Damage error
 }
 
-// Scan reads the records of every directory. It changes nothing.
+// Scan reads the records of every directory. It changes nothing. Directories
+// that are not named by their id come last, since they may be mere copies.
 func (d *Depot) Scan() ([]Entry, error) {
 	files, err := os.ReadDir(d.Path)
 	if err != nil {
 		return nil, fmt.Errorf("read the depot: %w", err)
 	}
-	var entries []Entry
+	var entries, renamed []Entry
 	for _, file := range files {
-		if file.IsDir() && !strings.HasPrefix(file.Name(), privateDir) && file.Name() != "lost+found" {
-			entries = append(entries, readEntry(filepath.Join(d.Path, file.Name())))
+		if !file.IsDir() || file.Name() == privateDir || file.Name() == "lost+found" {
+			continue
+		}
+		if entry := readEntry(filepath.Join(d.Path, file.Name())); entry.Allocation != nil && entry.Allocation.ID == file.Name() {
+			entries = append(entries, entry)
+		} else {
+			renamed = append(renamed, entry)
 		}
 	}
-	return entries, nil
+	return append(entries, renamed...), nil
 }
 
 func readEntry(dir string) Entry {

@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const size = 48
+// size is what the reserve holds, and least what a borrower can work with.
+const size, least = 48, 32
 
 // A Reserve is empty until its first Fill.
 type Reserve struct {
@@ -21,13 +22,31 @@ type Reserve struct {
 func (r *Reserve) Fill() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for r.borrowers == 0 && len(r.held) < size {
+	if r.borrowers == 0 {
+		_ = r.grow(size) // the next Fill may find more
+	}
+}
+
+// Check fails if the caller has taken, or would take, descriptors that are only
+// free because the reserve is lent.
+func (r *Reserve) Check() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.borrowers > 0 {
+		defer r.shrink(0)
+	}
+	return r.grow(least)
+}
+
+func (r *Reserve) grow(to int) error {
+	for len(r.held) < to {
 		fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
 		if err != nil {
-			return
+			return err
 		}
 		r.held = append(r.held, fd)
 	}
+	return nil
 }
 
 // Borrow frees the whole reserve until giveBack is called.
@@ -49,7 +68,7 @@ func (r *Reserve) Borrow() (giveBack func()) {
 func (r *Reserve) Yield() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.held) <= size*2/3 {
+	if len(r.held) <= least {
 		return false
 	}
 	r.shrink(len(r.held) - 1)
