@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/cgroup"
 	"github.com/warden/warden/proto"
 )
 
@@ -13,7 +14,7 @@ func (h *Host) Capacity(containers []Container) *proto.CapacityResponse {
 	var memory, disk uint64
 	for _, c := range containers {
 		limits := c.snapshot().Limits
-		if limits.Memory < unlimitedMemory {
+		if limits.Memory < cgroup.UnlimitedMemory {
 			memory += limits.Memory
 		}
 		disk += limits.Disk.BytesHard

@@ -11,8 +11,6 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-const unlimitedMemory = cgroup.UnlimitedMemory
-
 // AroundLimitMemory keeps other changes out.
 func (h hooks) AroundLimitMemory(_ *proto.LimitMemoryRequest, _ *proto.LimitMemoryResponse, next func() error) error {
 	return h.exclusively(next)
@@ -131,7 +129,7 @@ func (c *instance) restoreMemory(bytes uint64) error {
 }
 
 func limitsToWire(l depot.Limits) *proto.Limits {
-	if l.Memory == unlimitedMemory {
+	if l.Memory == cgroup.UnlimitedMemory {
 		l.Memory = 0
 	}
 	return &proto.Limits{
