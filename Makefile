@@ -20,6 +20,10 @@ TEST_PACKAGES := $(HARNESS_PACKAGES) conntrack curl etcd-server iputils-ping pro
 # Tests and tools take the programs from here instead of building them as root.
 export WARDEN_TEST_BIN := $(CURDIR)/bin
 
+# Property tests try the same cases on every run.
+export RAPID_SEED ?= 1
+export RAPID_NOFAILFILE := 1
+
 .PHONY: build generate lint fixtures test test-vm test-package demo fleet-demo chaos bench stage install deb clean
 .NOTPARALLEL:
 

@@ -28,6 +28,7 @@ func supervise(inScope bool, prepare func(scratch string) error) (status int, er
 	if err != nil {
 		return 0, err
 	}
+	unix.Umask(0o022) // Containers read what tests write.
 	sweep(parent)
 
 	signals := catchSignals()
