@@ -50,7 +50,7 @@ func TestChaos(t *testing.T) {
 	))
 	random := rand.New(rand.NewPCG(seed, 0))
 	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
-	early, startUp := 0, 100*time.Millisecond
+	early, startUp, reported := 0, 100*time.Millisecond, time.Now()
 	for kill := uint64(1); kill <= kills; kill++ {
 		run.workUntilKilled(random.IntN(chaosLongestLife), within(20*time.Millisecond))
 		run.checkWitness()
@@ -66,6 +66,10 @@ func TestChaos(t *testing.T) {
 		startUp = time.Since(began)
 		if err := run.audit(); err != nil {
 			t.Fatalf("after kill %d: %v", kill, err)
+		}
+		if time.Since(reported) > time.Minute {
+			t.Logf("%d kills so far", kill)
+			reported = time.Now()
 		}
 	}
 
