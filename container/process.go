@@ -14,10 +14,10 @@ import (
 // DoExec starts a process.
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
-		if err := h.host.use(feature.Processes); err != nil {
-			return err
-		}
-		_, err := h.jobs.Exec(ctx, id, supervisor.Process{Request: req, Env: h.image.Env, Dir: h.image.Dir})
+		_, err := h.jobs.Exec(ctx, id, supervisor.Process{
+			Request: req, Env: h.image.Env, Dir: h.image.Dir,
+			Accepted: func() error { return h.host.use(feature.Processes) },
+		})
 		return err
 	})
 	res.JobId = &id

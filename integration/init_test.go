@@ -165,6 +165,8 @@ func TestOlderInitIsRefusedByName(t *testing.T) {
 		jobRefused(t, err, `"processes" (2): the container's warden-init lacks it`)
 		jobWant(t, "class", errors.Is(err, client.ErrUnsupported), true)
 	}
+	stored := must(os.ReadFile(h.Depot + "/features.json"))(t)
+	jobWant(t, "a refusal marks the depot", strings.Contains(string(stored), "processes"), false)
 	jobOpenGate(older)
 	jobWant(t, "its jobs", processWait(t, h, older, job), processResult{stdout: "old\n", exit: "code 0"})
 	jobWant(t, "a new container", processRun(t, h, h.Create(nil), &proto.ExecRequest{Argv: []string{"true"}}).exit, "code 0")

@@ -28,6 +28,9 @@ type Process struct {
 	// Env and Dir are the image's, if the container has one.
 	Env []string
 	Dir string
+	// Accepted, unless nil, is called once the request has passed its checks and
+	// before anything is stored. Its error refuses the request.
+	Accepted func() error
 }
 
 // Exec starts a process as job id, which must be new.
@@ -46,6 +49,11 @@ func (s *Supervisor) Exec(ctx context.Context, id uint32, p Process) (*Job, erro
 	}
 	if err := s.needProcesses(ctx); err != nil {
 		return nil, err
+	}
+	if p.Accepted != nil {
+		if err := p.Accepted(); err != nil {
+			return nil, err
+		}
 	}
 	j := s.newJob(id, spec{Spool: initwire.Flow, Terminal: request.Terminal})
 	err = j.start(ctx, request, &request.Launch, req.GetRlimits(), description)

@@ -21,7 +21,7 @@ const (
 	maxLogTag = 256
 	maxLang   = 256
 	// answerTime is how long init has to act on a request.
-	answerTime = time.Minute
+	answerTime = 20 * time.Second
 )
 
 var errNoAnswer = fault.New("the container's warden-init does not answer",
