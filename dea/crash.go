@@ -129,7 +129,7 @@ func (i *Instance) saveLogs(ctx context.Context, parent string) (string, error) 
 	err = errors.Join(err,
 		os.WriteFile(filepath.Join(dir, "stdout.log"), []byte(stdout.String()), 0o600),
 		os.WriteFile(filepath.Join(dir, "stderr.log"), []byte(stderr.String()), 0o600),
-		pipe(func(w io.Writer) error {
+		archive.Pipe(func(w io.Writer) error {
 			return i.server.GetFiles(ctx, &proto.GetFilesRequest{Handle: &i.Handle, Path: new(home + "/logs/")}, w)
 		}, func(r io.Reader) error {
 			return archive.Unpack(r, filepath.Join(dir, "logs")+"/", archive.Options{})
@@ -138,23 +138,6 @@ func (i *Instance) saveLogs(ctx context.Context, parent string) (string, error) 
 		err = fmt.Errorf("save the logs of %s: %w", i.Handle, err)
 	}
 	return dir, err
-}
-
-// pipe runs a producer and its consumer, and returns the error of the one that failed first.
-func pipe(produce func(io.Writer) error, consume func(io.Reader) error) error {
-	r, w := io.Pipe()
-	produced := make(chan struct{})
-	go func() {
-		defer close(produced)
-		w.CloseWithError(produce(w))
-	}()
-	err := consume(r)
-	if err == nil {
-		_, err = io.Copy(io.Discard, r)
-	}
-	r.CloseWithError(err)
-	<-produced
-	return err
 }
 
 // A tail keeps the last bytes written to it.

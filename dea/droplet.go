@@ -92,7 +92,7 @@ func (d *droplet) deliver(ctx context.Context, to *Instance) error {
 		if err != nil {
 			return err
 		}
-		return pipe(func(w io.Writer) error { return archive.Pack(w, d.path+"/") }, func(r io.Reader) error { return put(dst, r) })
+		return archive.Pipe(func(w io.Writer) error { return archive.Pack(w, d.path+"/") }, func(r io.Reader) error { return put(dst, r) })
 	}
 
 	f, err := os.Open(d.path)

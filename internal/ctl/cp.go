@@ -67,7 +67,7 @@ func (s *session) upload(ctx context.Context, src string, request *proto.PutFile
 	if err != nil {
 		return err
 	}
-	return s.done(piped(
+	return s.done(archive.Pipe(
 		func(w io.Writer) error { return archive.Pack(w, src) },
 		func(r io.Reader) error { return host.PutFiles(ctx, request, r) }))
 }
@@ -80,7 +80,7 @@ func (s *session) download(ctx context.Context, request *proto.GetFilesRequest, 
 	if err != nil {
 		return err
 	}
-	return s.done(piped(
+	return s.done(archive.Pipe(
 		func(w io.Writer) error { return host.GetFiles(ctx, request, w) },
 		func(r io.Reader) error { return archive.Unpack(r, dst, archive.Options{}) }))
 }
@@ -109,29 +109,4 @@ func (s *session) done(err error) error {
 		return err
 	}
 	return s.printJSON(struct{}{})
-}
-
-// piped runs write and read at the two ends of a pipe, and reports the error
-// that came first: the other is its consequence.
-func piped(write func(io.Writer) error, read func(io.Reader) error) error {
-	r, w := io.Pipe()
-	written := make(chan error, 1)
-	go func() {
-		err := write(w)
-		written <- err
-		w.CloseWithError(err)
-	}()
-	err := read(r)
-	if err == nil {
-		// An unpacker stops at the end mark, before its padding and the sender's verdict.
-		_, _ = io.Copy(io.Discard, r) // that verdict is in written
-		return <-written
-	}
-	select {
-	case first := <-written:
-		return cmp.Or(first, err)
-	default:
-		r.CloseWithError(err)
-		return err
-	}
 }
