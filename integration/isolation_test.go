@@ -185,20 +185,12 @@ func TestIsolationProtectsInit(t *testing.T) {
 	c := h.Create(nil)
 	isolationRefuses(t, c,
 		`: >>/dev/warden-init`, `rm -f /dev/warden-init`, `chmod 0 /dev/warden-init`,
-		`: >>/proc/1/exe`, `: </proc/1/mem`, `readlink /proc/1/fd/3`)
+		`: >>/proc/1/exe`, `: </proc/1/mem`, `readlink /proc/1/fd/3`, `prlimit --pid 1 --nofile=0:0`)
 	rootfsExpect(t, c.RunAsRoot(`for signal in $(seq 64); do kill -$signal 1; done`), "")
 	rootfsExpect(t, c.Run(`echo alive`), "alive")
 	if state := c.Info().GetState(); state != "active" {
 		t.Errorf("the container is %s", state)
 	}
-
-	// Root can take away all that init needs, to the cost of its own jobs alone.
-	c.RunAsRoot(`prlimit --pid 1 --nofile=0:0 --as=0:0 --cpu=0:0`)
-	if got, err := c.Client.Run(h.Context(), &proto.RunRequest{Handle: &c.Handle, Script: new("true")}); err == nil && got.GetExitStatus() == 0 {
-		t.Error("a job started without descriptors")
-	}
-	rootfsExpect(t, h.Create(nil).Run(`echo unharmed`), "unharmed")
-	c.Destroy()
 }
 
 func TestIsolationBoundsForks(t *testing.T) {
