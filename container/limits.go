@@ -27,12 +27,12 @@ func (h hooks) DoLimitMemory(req *proto.LimitMemoryRequest, res *proto.LimitMemo
 }
 
 // AroundLimitCpu keeps other changes out.
-func (h hooks) AroundLimitCpu(_ *proto.LimitCpuRequest, _ *proto.LimitCpuResponse, next func() error) error { //nolint:revive,staticcheck // the request's name
+func (h hooks) AroundLimitCpu(_ *proto.LimitCpuRequest, _ *proto.LimitCpuResponse, next func() error) error { //nolint:revive // the request's name
 	return h.exclusively(next)
 }
 
 // DoLimitCpu sets or reads the container's share of the CPUs, and its cap.
-func (h hooks) DoLimitCpu(req *proto.LimitCpuRequest, res *proto.LimitCpuResponse) error { //nolint:revive,staticcheck // the request's name
+func (h hooks) DoLimitCpu(req *proto.LimitCpuRequest, res *proto.LimitCpuResponse) error { //nolint:revive // the request's name
 	// The cap goes first because only it can be refused.
 	if err := ifSet(req.Cores, h.limitCores); err != nil {
 		return err

@@ -18,7 +18,7 @@ const idsPerBlock = 1 << 16
 
 // These texts are part of the protocol.
 var (
-	errNoNetwork = errors.New("Could not acquire network") //nolint:staticcheck,revive // see above
+	errNoNetwork = errors.New("Could not acquire network") //nolint:staticcheck // see above
 	errNoUID     = errors.New("no uid available")
 )
 

@@ -83,7 +83,7 @@ func FuzzDispatch(f *testing.F) {
 			}
 		}
 		if _, exists := s.registry.find(subject); !exists {
-			exchangeWith(t, s, envelope(t, &proto.CreateRequest{Handle: handle}))
+			_ = exchangeWith(t, s, envelope(t, &proto.CreateRequest{Handle: handle})) // earlier cases may have used up a pool
 		}
 		message := &proto.Message{Type: proto.Message_Type(number).Enum(), Payload: payload}
 		if req, err := message.Request(); err == nil {
