@@ -3,22 +3,24 @@ package testhost
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
 // Loops lists the loop devices whose files are, or were, beneath dir.
 func Loops(dir string) []string {
-	var devices []string
-	disks, _ := filepath.Glob("/sys/block/loop*")
-	for _, disk := range disks {
-		if backedBeneath(filepath.Base(disk), dir) {
-			devices = append(devices, filepath.Base(disk))
-		}
-	}
+	return slices.DeleteFunc(allLoops(), func(device string) bool { return !backedBeneath(device, dir) })
+}
+
+func allLoops() []string {
+	devices, _ := fs.Glob(os.DirFS("/sys/block"), "loop*")
 	return devices
 }
 
@@ -44,4 +46,22 @@ func DetachLoops(dir string) error {
 		failures = errors.Join(failures, f.Close())
 	}
 	return failures
+}
+
+// removeSpareLoops removes the free devices that are not in keep. The kernel
+// makes one whenever none is free, and would keep it until the next boot.
+func removeSpareLoops(keep []string) {
+	control, err := os.Open("/dev/loop-control")
+	if err != nil {
+		return // Then none was made.
+	}
+	defer func() { _ = control.Close() }()
+	var removals sync.WaitGroup // Each one sleeps in the kernel.
+	for _, device := range allLoops() {
+		if number, err := strconv.Atoi(strings.TrimPrefix(device, "loop")); err == nil && !slices.Contains(keep, device) {
+			// The kernel refuses a device that is attached or open.
+			removals.Go(func() { _ = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number) })
+		}
+	}
+	removals.Wait()
 }
