@@ -77,8 +77,10 @@ func (d *Depot) Private(name string) string { return filepath.Join(d.Path, priva
 
 // Prepare readies the depot for writing and clears what a crash left in transit.
 func (d *Depot) Prepare() error {
-	if err := os.RemoveAll(d.Private("transit")); err != nil {
-		return err
+	for _, unfinished := range []string{d.Private("transit"), filepath.Join(d.Path, featuresFile+stagedSuffix)} {
+		if err := os.RemoveAll(unfinished); err != nil {
+			return err
+		}
 	}
 	return os.MkdirAll(d.Private("transit"), 0o755)
 }

@@ -73,6 +73,20 @@ func TestJobIDsRiseAcrossRestarts(t *testing.T) {
 	}
 }
 
+func TestPrepareClearsHalfWrittenFeatures(t *testing.T) {
+	path := t.TempDir()
+	staged := filepath.Join(path, "features.json.new")
+	check(t, os.WriteFile(staged, []byte(`{"incom`), 0o600))
+	d := open(t, path)
+	if _, err := os.Stat(staged); err != nil {
+		t.Errorf("Open changed a depot that may be read-only: %v", err)
+	}
+	check(t, d.Prepare())
+	if _, err := os.Stat(staged); !os.IsNotExist(err) {
+		t.Errorf("the file is still there: %v", err)
+	}
+}
+
 func TestFeaturesFileAsPeopleSaveIt(t *testing.T) {
 	for text, wantErr := range map[string]string{
 		"\ufeff{\r\n\"incompat\": {\"1\": \"base\"}\r\n}\r\n\r\n": "",

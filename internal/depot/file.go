@@ -60,9 +60,12 @@ func writeSynced(path string, data []byte) error {
 	return errors.Join(err, file.Close())
 }
 
+// stagedSuffix marks a file's next content, which a crash can leave behind.
+const stagedSuffix = ".new"
+
 // replace gives path new content, whole or not at all.
 func replace(path string, data []byte) error {
-	staged := path + ".new"
+	staged := path + stagedSuffix
 	err := writeSynced(staged, data)
 	if err == nil {
 		err = os.Rename(staged, path)
