@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -89,9 +90,8 @@ func (x *index) write(dir string) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(dir, indexFile)
-	if err = errors.Join(syncPath(filepath.Join(dir, "layers")), os.WriteFile(path+".new", text, 0o600), syncPath(path+".new")); err == nil {
-		err = errors.Join(os.Rename(path+".new", path), syncPath(dir))
+	if err = syncPath(filepath.Join(dir, "layers")); err == nil {
+		err = depot.ReplaceDurably(filepath.Join(dir, indexFile), text)
 	}
 	if err != nil {
 		return fmt.Errorf("store the image index: %w", err)
