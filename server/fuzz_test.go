@@ -83,7 +83,9 @@ func FuzzDispatch(f *testing.F) {
 			}
 		}
 		if _, exists := s.registry.find(subject); !exists {
-			_ = exchangeWith(t, s, envelope(t, &proto.CreateRequest{Handle: handle})) // earlier cases may have used up a pool
+			if err := exchangeWith(t, s, envelope(t, &proto.CreateRequest{Handle: handle})); err != nil {
+				t.Fatal(err)
+			}
 		}
 		message := &proto.Message{Type: proto.Message_Type(number).Enum(), Payload: payload}
 		if req, err := message.Request(); err == nil {
