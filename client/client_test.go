@@ -14,8 +14,8 @@ import (
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/integration/harness"
-	"github.com/warden/warden/internal/fakeserver"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/testing/fakeserver"
 	"github.com/warden/warden/proto"
 )
 

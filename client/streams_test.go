@@ -10,7 +10,7 @@ import (
 	"testing/iotest"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/fakeserver"
+	"github.com/warden/warden/internal/testing/fakeserver"
 	"github.com/warden/warden/proto"
 )
 

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"math"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/sandbox"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/feature"
-	"github.com/warden/warden/internal/image"
-	"github.com/warden/warden/internal/rootfs"
+	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/internal/storage/rootfs"
 )
 
 // A blueprint is all that goes into a shell besides what it takes from the

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warden/warden/internal/cgroup"
+	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/proto"
 )
 

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/exchange"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/transfer"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/transfer"
 	"github.com/warden/warden/proto"
 )
 

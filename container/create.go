@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/sandbox"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -3,7 +3,7 @@ package container
 import (
 	"fmt"
 
-	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/netin"
 	"github.com/warden/warden/proto"
 )
@@ -11,7 +11,7 @@ import (
 // AroundDestroy makes sure of descriptors to work with, and of the backlog.
 func (h hooks) AroundDestroy(_ *proto.DestroyRequest, _ *proto.DestroyResponse, next func() error) error {
 	h.host.janitor.throttle()
-	defer h.host.spare.Borrow()()
+	defer h.host.descriptors.Borrow()()
 	return next()
 }
 

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/disk"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/proto"
 )
 

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/warden/warden/compat"
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 const lackingFeatureAdvice = "run a release that has the feature, and take it out of server.disabled_features"

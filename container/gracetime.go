@@ -3,7 +3,7 @@ package container
 import (
 	"cmp"
 
-	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -9,17 +9,17 @@ import (
 	"strings"
 
 	"github.com/warden/warden/compat"
-	"github.com/warden/warden/internal/cgroup"
 	"github.com/warden/warden/internal/config"
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/disk"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/events"
-	"github.com/warden/warden/internal/firewall"
-	"github.com/warden/warden/internal/image"
-	"github.com/warden/warden/internal/network"
-	"github.com/warden/warden/internal/sandbox"
-	"github.com/warden/warden/internal/spare"
+	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/kernel/cgroup"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/net/network"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/internal/storage/image"
 	"github.com/warden/warden/portpool"
 	"github.com/warden/warden/proto"
 )
@@ -29,19 +29,19 @@ type Options struct {
 	Config *config.Config
 	Log    *slog.Logger
 	Events *events.Broker
-	Spare  *spare.Reserve
+	Spare  *fdreserve.Reserve
 	// InitPath is empty for the warden-init beside the running program.
 	InitPath string
 }
 
 // A Host is everything that the containers of one server share.
 type Host struct {
-	config *config.Config
-	log    *slog.Logger
-	events *events.Broker
-	spare  *spare.Reserve
-	table  *dispatch.Table[hooks]
-	boot   string
+	config      *config.Config
+	log         *slog.Logger
+	events      *events.Broker
+	descriptors *fdreserve.Reserve
+	table       *dispatch.Table[hooks]
+	boot        string
 
 	depot *depot.Depot
 	// readOnly is the refusal of every change, or nil if the depot can be written.
@@ -68,7 +68,7 @@ type Host struct {
 func Open(options Options) (_ *Host, err error) {
 	cfg := options.Config
 	h := &Host{
-		config: cfg, log: options.Log, events: options.Events, spare: options.Spare,
+		config: cfg, log: options.Log, events: options.Events, descriptors: options.Spare,
 		pools: newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size), inodes: &inodePatrol{},
 	}
 	h.warm, h.janitor = newWarmPool(h), newJanitor(h.log)

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/warden/warden/internal/feature"
-	"github.com/warden/warden/internal/image"
+	"github.com/warden/warden/internal/storage/image"
 	"github.com/warden/warden/proto"
 )
 

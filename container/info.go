@@ -8,7 +8,7 @@ import (
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/feature"
-	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/proto"
 )
 

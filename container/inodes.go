@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 const patrolInterval = 2 * time.Second

@@ -3,8 +3,8 @@ package container
 import (
 	"context"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

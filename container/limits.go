@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"errors"
 
-	"github.com/warden/warden/internal/cgroup"
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/disk"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/kernel/cgroup"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/proto"
 )
 

@@ -7,9 +7,9 @@ import (
 	"math"
 	"slices"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/firewall"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/netin"
 	"github.com/warden/warden/portpool"
 	"github.com/warden/warden/proto"

@@ -3,8 +3,8 @@ package container
 import (
 	"slices"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/firewall"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

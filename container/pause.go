@@ -1,7 +1,7 @@
 package container
 
 import (
-	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/idmap"
+	"github.com/warden/warden/internal/kernel/idmap"
 	"github.com/warden/warden/internal/pool"
 )
 

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/internal/feature"
-	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/proto"
 )
 

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/sandbox"
-	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 // provision builds a shell, on the subnet of address if that is valid. If it

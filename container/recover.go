@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/firewall"
-	"github.com/warden/warden/internal/sandbox"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 // Recover takes up the containers in the depot, brings the kernel in line with

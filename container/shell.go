@@ -8,12 +8,12 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/warden/warden/internal/depot"
-	"github.com/warden/warden/internal/disk"
-	"github.com/warden/warden/internal/image"
-	"github.com/warden/warden/internal/network"
-	"github.com/warden/warden/internal/sandbox"
-	"github.com/warden/warden/internal/supervisor"
+	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/net/network"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/internal/storage/image"
 	"github.com/warden/warden/netin"
 )
 
@@ -129,7 +129,7 @@ func (h *Host) tearDown(ctx context.Context, s *shell) error {
 		mappings = s.vacate()
 	}
 	if s.dir != "" {
-		defer h.spare.Borrow()()
+		defer h.descriptors.Borrow()()
 		if err := s.halt(ctx); err != nil {
 			return err
 		}

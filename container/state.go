@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 // errDestroyed answers a request that raced with Destroy as if it had come later.

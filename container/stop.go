@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/warden/warden/internal/depot"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/exchange"
-	"github.com/warden/warden/internal/transfer"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/transfer"
 	"github.com/warden/warden/proto"
 )
 

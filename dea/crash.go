@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/archive"
+	"github.com/warden/warden/internal/storage/archive"
 	"github.com/warden/warden/proto"
 )
 

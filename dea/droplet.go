@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/warden/warden/internal/archive"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/archive"
 	"github.com/warden/warden/proto"
 )
 

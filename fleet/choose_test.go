@@ -8,19 +8,19 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/warden/warden/internal/fleetstore"
+	"github.com/warden/warden/internal/fleet/records"
 )
 
 const gib = 1 << 30
 
-func candidate(name string, memory, reserved uint64, containers, slots uint32) fleetstore.Candidate {
-	return fleetstore.Candidate{Name: name, Live: fleetstore.Live{
+func candidate(name string, memory, reserved uint64, containers, slots uint32) records.Candidate {
+	return records.Candidate{Name: name, Live: records.Live{
 		MemoryBytes: memory, MemoryReservedBytes: reserved, Containers: containers, MaxContainers: slots,
 	}}
 }
 
 func TestChoose(t *testing.T) {
-	type hosts = []fleetstore.Candidate
+	type hosts = []records.Candidate
 	cordoned := candidate("a", 64*gib, 0, 0, 1024)
 	cordoned.Cordoned = true
 	for name, c := range map[string]struct {
@@ -38,7 +38,7 @@ func TestChoose(t *testing.T) {
 		"room before siblings":  {hosts{candidate("a", gib, gib, 1, 99), candidate("b", 8*gib, 0, 1, 99)}, group{"b": 1}, "b"},
 		"none":                  {hosts{cordoned, candidate("b", gib, 0, 1, 1)}, nil, "no host can take a container: 1 cordoned, 1 full"},
 	} {
-		best, err := choose(c.hosts, fleetstore.Reservation{MemoryBytes: gib}, c.siblings)
+		best, err := choose(c.hosts, records.Reservation{MemoryBytes: gib}, c.siblings)
 		if got := best.Name; err != nil && err.Error() != c.want || err == nil && got != c.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, c.want)
 		}
@@ -47,14 +47,14 @@ func TestChoose(t *testing.T) {
 
 func TestSiblingsSpreadEvenlyOverUnequalHosts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var hosts []fleetstore.Candidate
+		var hosts []records.Candidate
 		siblings := group{}
 		for i, memory := range rapid.SliceOfN(rapid.Uint64Range(8, 512), 1, 8).Draw(t, "memory") {
 			hosts = append(hosts, candidate(fmt.Sprint(i), memory*gib, 0, rapid.Uint32Max(50).Draw(t, "containers"), 1024))
 			siblings[fmt.Sprint(i)] = 0
 		}
 		for range rapid.IntRange(1, 30).Draw(t, "instances") {
-			best, err := choose(hosts, fleetstore.Reservation{MemoryBytes: gib / 4}, siblings)
+			best, err := choose(hosts, records.Reservation{MemoryBytes: gib / 4}, siblings)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/fleetstore"
-	"github.com/warden/warden/internal/fleettls"
+	"github.com/warden/warden/internal/fleet/mtls"
+	"github.com/warden/warden/internal/fleet/records"
 )
 
 const (
@@ -31,12 +31,12 @@ const (
 
 // ErrUnavailable means that etcd did not answer. Containers are unaffected, and
 // a client that [Client.Host] returned earlier keeps working.
-var ErrUnavailable = fleetstore.ErrUnavailable
+var ErrUnavailable = records.ErrUnavailable
 
 // A Client is safe for concurrent use. Its errors match those of package client:
 // a request for a container on a lost host fails with [client.ErrUnreachable].
 type Client struct {
-	store *fleetstore.Store
+	store *records.Store
 	tls   *tls.Config
 	// placing admits one choice of host at a time, so that each sees the last.
 	placing chan struct{}
@@ -49,11 +49,11 @@ type Client struct {
 // New returns a client of the fleet kept in the etcd at the given URLs. tlsDir
 // holds ca.pem, cert.pem and key.pem. It does not connect yet.
 func New(etcd []string, tlsDir string) (*Client, error) {
-	identity, err := fleettls.Load(tlsDir)
+	identity, err := mtls.Load(tlsDir)
 	if err != nil {
 		return nil, err
 	}
-	store, err := fleetstore.Open(etcd, identity.Client())
+	store, err := records.Open(etcd, identity.Client())
 	if err != nil {
 		return nil, err
 	}

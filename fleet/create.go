@@ -13,7 +13,7 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/fleetstore"
+	"github.com/warden/warden/internal/fleet/records"
 	"github.com/warden/warden/proto"
 )
 
@@ -127,20 +127,20 @@ func (c *Client) vacate(ctx context.Context, handle string) error {
 }
 
 // place chooses a host and claims the request's handle for it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, siblings group, failed []string) (Host, *fleetstore.Claim, error) {
+func (c *Client) place(ctx context.Context, request *proto.CreateRequest, siblings group, failed []string) (Host, *records.Claim, error) {
 	select {
 	case c.placing <- struct{}{}:
 		defer func() { <-c.placing }()
 	case <-ctx.Done():
 		return Host{}, nil, ctx.Err()
 	}
-	need := fleetstore.Reservation{MemoryBytes: request.GetLimits().GetMemoryBytes()}
+	need := records.Reservation{MemoryBytes: request.GetLimits().GetMemoryBytes()}
 	for attempt := range maxClaims {
 		hosts, err := c.store.Candidates(ctx)
 		if err != nil {
 			return Host{}, nil, err
 		}
-		hosts = slices.DeleteFunc(hosts, func(h fleetstore.Candidate) bool { return slices.Contains(failed, h.Name) })
+		hosts = slices.DeleteFunc(hosts, func(h records.Candidate) bool { return slices.Contains(failed, h.Name) })
 		best, err := choose(hosts, need, siblings)
 		if err != nil {
 			return Host{}, nil, err
@@ -150,12 +150,12 @@ func (c *Client) place(ctx context.Context, request *proto.CreateRequest, siblin
 			siblings[best.Name]++
 			return c.host(best.Name, best.Address), claim, nil
 		}
-		if errors.Is(err, fleetstore.ErrOutdated) {
+		if errors.Is(err, records.ErrOutdated) {
 			err = c.vacate(ctx, request.GetHandle())
 		}
 		if err != nil {
 			return Host{}, nil, err
 		}
 	}
-	return Host{}, nil, fmt.Errorf("gave up placing the container after %d attempts: %w", maxClaims, fleetstore.ErrOutdated)
+	return Host{}, nil, fmt.Errorf("gave up placing the container after %d attempts: %w", maxClaims, records.ErrOutdated)
 }

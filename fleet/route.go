@@ -9,7 +9,7 @@ import (
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/fleetstore"
+	"github.com/warden/warden/internal/fleet/records"
 	"github.com/warden/warden/proto"
 )
 
@@ -48,7 +48,7 @@ func (c *Client) Hosts(ctx context.Context) ([]Host, error) {
 }
 
 // locate fails unless the handle is on a host that is up.
-func (c *Client) locate(ctx context.Context, handle string) (fleetstore.Location, error) {
+func (c *Client) locate(ctx context.Context, handle string) (records.Location, error) {
 	at, err := c.store.Locate(ctx, handle)
 	switch {
 	case err != nil:

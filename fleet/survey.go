@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/fleetstore"
+	"github.com/warden/warden/internal/fleet/records"
 	"github.com/warden/warden/proto"
 )
 
@@ -49,7 +49,7 @@ func survey[R proto.Payload](ctx context.Context, c *Client, request proto.Paylo
 	return answers, nil
 }
 
-func askMember[R proto.Payload](ctx context.Context, c *Client, member fleetstore.Host, request proto.Payload) (a answer[R], err error) {
+func askMember[R proto.Payload](ctx context.Context, c *Client, member records.Host, request proto.Payload) (a answer[R], err error) {
 	a = answer[R]{host: member.Name, err: unreachable(member.Name, errDown)}
 	if member.Live != nil {
 		var lost bool

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/warden/warden/internal/testhost"
+	"github.com/warden/warden/internal/testing/testhost"
 	"github.com/warden/warden/portpool"
 )
 

@@ -58,7 +58,7 @@ func (c *connection) serve() {
 		closeQueue()
 		c.hangUp()
 		c.server.registry.disconnect(c)
-		c.server.spare.Fill()
+		c.server.descriptors.Fill()
 	}()
 	defer context.AfterFunc(c.server.draining, c.limitWrites)()
 	go c.read()

@@ -16,7 +16,7 @@ import (
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/events"
-	"github.com/warden/warden/internal/spare"
+	"github.com/warden/warden/internal/fdreserve"
 	"github.com/warden/warden/proto"
 )
 
@@ -39,13 +39,13 @@ type Server struct {
 	log    *slog.Logger
 	gate   func(compat.Features) error
 
-	host     *container.Host
-	table    *dispatch.Table[hooks]
-	registry *registry
-	events   events.Broker
-	spare    spare.Reserve
-	metrics  *metrics
-	queued   budget
+	host        *container.Host
+	table       *dispatch.Table[hooks]
+	registry    *registry
+	events      events.Broker
+	descriptors fdreserve.Reserve
+	metrics     *metrics
+	queued      budget
 
 	// draining ends when the drain begins.
 	draining   context.Context
@@ -67,7 +67,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 			s.Drain()
 		}
 	}()
-	s.spare.Fill()
+	s.descriptors.Fill()
 
 	// All that can refuse comes before Recover, the first step to change anything.
 	unlock, err := lockSocket(s.config.Server.Socket)
@@ -75,7 +75,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 		return nil, err
 	}
 	s.closers = append(s.closers, unlock)
-	s.host, err = container.Open(container.Options{Config: s.config, Log: s.log, Events: &s.events, Spare: &s.spare, InitPath: options.InitPath})
+	s.host, err = container.Open(container.Options{Config: s.config, Log: s.log, Events: &s.events, Spare: &s.descriptors, InitPath: options.InitPath})
 	if err != nil {
 		return nil, err
 	}

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/warden/warden/internal/depot"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 
@@ -88,7 +88,7 @@ func (s *Server) accept(listener net.Listener) {
 			s.admit(conn)
 		case errors.Is(err, net.ErrClosed):
 			return
-		case isOutOfDescriptors(err) && s.spare.Yield():
+		case isOutOfDescriptors(err) && s.descriptors.Yield():
 			// This client may be the one that comes to destroy a container.
 		case isOutOfDescriptors(err):
 			s.refuseOne(listener, err)
@@ -104,7 +104,7 @@ func isOutOfDescriptors(err error) bool {
 }
 
 func (s *Server) admit(conn net.Conn) {
-	if err := s.spare.Check(); err != nil {
+	if err := s.descriptors.Check(); err != nil {
 		refuse(conn, err) // not in the background, where many would add up
 		return
 	}
@@ -126,7 +126,7 @@ func (s *Server) refuseOne(listener net.Listener, cause error) {
 	if !ok {
 		return
 	}
-	defer s.spare.Borrow()()
+	defer s.descriptors.Borrow()()
 	_ = timed.SetDeadline(time.Now().Add(time.Millisecond))
 	defer func() { _ = timed.SetDeadline(time.Time{}) }()
 	if conn, err := listener.Accept(); err == nil {

@@ -8,7 +8,7 @@ package main
 import (
 	"syscall"
 
-	"github.com/warden/warden/internal/initd"
+	"github.com/warden/warden/internal/job/initd"
 )
 
 func main() {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/warden/warden/internal/fleetmember"
+	"github.com/warden/warden/internal/fleet/membership"
 	"github.com/warden/warden/server"
 )
 
@@ -13,7 +13,7 @@ import (
 // otherwise, as when etcd was down, arrives on refused.
 func startInFleet(ctx context.Context, options server.Options) (srv *server.Server, leave func(), refused <-chan error, err error) {
 	cfg := options.Config
-	member, err := fleetmember.New(ctx, fleetmember.Options{
+	member, err := membership.New(ctx, membership.Options{
 		Fleet: *cfg.Fleet, Depot: cfg.Server.Depot, Features: cfg.Server.Features, Log: options.Log,
 	})
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"strconv"
 
 	"github.com/warden/warden/integration/harness"
-	"github.com/warden/warden/internal/etcdtest"
+	"github.com/warden/warden/internal/testing/etcdtest"
 )
 
 // Port is where every host listens.

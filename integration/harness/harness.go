@@ -19,7 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/warden/warden/internal/testhost"
+	"github.com/warden/warden/internal/testing/testhost"
 )
 
 // TB is the part of testing.TB that the harness needs.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/warden/warden/internal/testhost"
+	"github.com/warden/warden/internal/testing/testhost"
 )
 
 // These tests need no programs, so they skip the build that Main does.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/testhost"
+	"github.com/warden/warden/internal/testing/testhost"
 )
 
 // logLines is how much of the server's log a failed test shows.

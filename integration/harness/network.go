@@ -12,7 +12,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/warden/warden/internal/testhost"
+	"github.com/warden/warden/internal/testing/testhost"
 )
 
 // The outside's addresses. It has no route to containers and none to the world.

@@ -8,7 +8,7 @@ import (
 	"math"
 	"net/netip"
 
-	"github.com/warden/warden/internal/idmap"
+	"github.com/warden/warden/internal/kernel/idmap"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/archive"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/archive"
 	"github.com/warden/warden/proto"
 )
 

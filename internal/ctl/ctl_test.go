@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	protobuf "google.golang.org/protobuf/proto"
 
-	"github.com/warden/warden/internal/fakeserver"
+	"github.com/warden/warden/internal/testing/fakeserver"
 	"github.com/warden/warden/proto"
 )
 

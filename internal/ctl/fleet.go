@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/fleetstore"
-	"github.com/warden/warden/internal/fleettls"
+	"github.com/warden/warden/internal/fleet/mtls"
+	"github.com/warden/warden/internal/fleet/records"
 )
 
 func (s *session) fleetCommand() *cobra.Command {
@@ -31,34 +31,34 @@ commands work on the whole fleet too.`,
 		s.onStore("status", "Show the hosts, their load, the leader and the features", s.fleetStatus),
 		s.onStore("finalize", "Require, for good, the features that all hosts have", s.fleetFinalize),
 		s.onMember("cordon", "Stop placing containers on a host", "%s takes no new containers",
-			func(ctx context.Context, store *fleetstore.Store, name string) error {
+			func(ctx context.Context, store *records.Store, name string) error {
 				return store.Cordon(ctx, name, true)
 			}),
 		s.onMember("uncordon", "Resume placing containers on a host", "%s takes new containers",
-			func(ctx context.Context, store *fleetstore.Store, name string) error {
+			func(ctx context.Context, store *records.Store, name string) error {
 				return store.Cordon(ctx, name, false)
 			}),
 		s.onMember("remove", "Forget a host that is down, and free its handles", "%s is no longer a member",
-			func(ctx context.Context, store *fleetstore.Store, name string) error { return store.Remove(ctx, name) }),
+			func(ctx context.Context, store *records.Store, name string) error { return store.Remove(ctx, name) }),
 	)
 	return cmd
 }
 
 // withStore runs a task on the fleet's state. It talks to no host, so it needs
 // certificates only if etcd does.
-func (s *session) withStore(task func(*fleetstore.Store) error) error {
+func (s *session) withStore(task func(*records.Store) error) error {
 	if s.fleetURL == "" {
 		return fault.New("no fleet is named", "give its etcd's URL with --fleet or WARDEN_FLEET")
 	}
 	var tlsConfig *tls.Config
 	if s.tlsDir != "" || strings.Contains(s.fleetURL, "https:") {
-		identity, err := fleettls.Load(cmp.Or(s.tlsDir, defaultTLSDir))
+		identity, err := mtls.Load(cmp.Or(s.tlsDir, defaultTLSDir))
 		if err != nil {
 			return err
 		}
 		tlsConfig = identity.Client()
 	}
-	store, err := fleetstore.Open(s.etcdURLs(), tlsConfig)
+	store, err := records.Open(s.etcdURLs(), tlsConfig)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (s *session) withStore(task func(*fleetstore.Store) error) error {
 	return task(store)
 }
 
-func (s *session) onStore(name, short string, run func(context.Context, *fleetstore.Store) error) *cobra.Command {
+func (s *session) onStore(name, short string, run func(context.Context, *records.Store) error) *cobra.Command {
 	return &cobra.Command{
 		Use:               name,
 		Short:             short,
@@ -74,12 +74,12 @@ func (s *session) onStore(name, short string, run func(context.Context, *fleetst
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return s.withStore(func(store *fleetstore.Store) error { return run(cmd.Context(), store) })
+			return s.withStore(func(store *records.Store) error { return run(cmd.Context(), store) })
 		},
 	}
 }
 
-func (s *session) onMember(name, short, outcome string, change func(context.Context, *fleetstore.Store, string) error) *cobra.Command {
+func (s *session) onMember(name, short, outcome string, change func(context.Context, *records.Store, string) error) *cobra.Command {
 	return &cobra.Command{
 		Use:               name + " HOST",
 		Short:             short,
@@ -87,7 +87,7 @@ func (s *session) onMember(name, short, outcome string, change func(context.Cont
 		Args:              wantArguments("the name of one host", cobra.ExactArgs(1)),
 		ValidArgsFunction: s.completeMember,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := s.withStore(func(store *fleetstore.Store) error { return change(cmd.Context(), store, args[0]) }); err != nil {
+			if err := s.withStore(func(store *records.Store) error { return change(cmd.Context(), store, args[0]) }); err != nil {
 				return err
 			}
 			if s.json {
@@ -109,7 +109,7 @@ func wantArguments(what string, check cobra.PositionalArgs) cobra.PositionalArgs
 
 func (s *session) completeMember(cmd *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
 	s.resolveTarget(cmd)
-	_ = s.withStore(func(store *fleetstore.Store) error { // completion has nowhere to report
+	_ = s.withStore(func(store *records.Store) error { // completion has nowhere to report
 		roster, err := store.Roster(cmd.Context())
 		for _, host := range roster.Hosts {
 			if len(args) == 0 && strings.HasPrefix(host.Name, prefix) {
@@ -135,7 +135,7 @@ needed again only to issue more certificates.`,
 	}
 	caDir := cmd.Flags().String("ca", "", "`DIR` that holds the CA (default: DIR's name with .ca appended)")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		issued, err := fleettls.Issue(args[0], *caDir, args[1:])
+		issued, err := mtls.Issue(args[0], *caDir, args[1:])
 		if err != nil {
 			return err
 		}

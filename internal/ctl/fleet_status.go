@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
-	"github.com/warden/warden/internal/fleetstore"
+	"github.com/warden/warden/internal/fleet/records"
 )
 
 type fleetReport struct {
@@ -52,7 +52,7 @@ func featureNames(features compat.Features) []string {
 	return names
 }
 
-func reportFeatures(roster fleetstore.Roster) featureReport {
+func reportFeatures(roster records.Roster) featureReport {
 	var anywhere compat.Features
 	for _, host := range roster.Hosts {
 		anywhere = anywhere.Union(host.Features)
@@ -75,7 +75,7 @@ func (r featureReport) heldBackLines() (lines []string) {
 	return lines
 }
 
-func reportHost(host fleetstore.Host, containers int) hostReport {
+func reportHost(host records.Host, containers int) hostReport {
 	r := hostReport{
 		Name: host.Name, Address: host.Address, State: "unreachable", Cordoned: host.Cordoned,
 		Containers: containers, Software: host.Software, Features: featureNames(host.Features),
@@ -100,7 +100,7 @@ func (r hostReport) row() []string {
 	return []string{r.Name, r.Address, state, containers, memory, disk, r.Software}
 }
 
-func (s *session) fleetStatus(ctx context.Context, store *fleetstore.Store) error {
+func (s *session) fleetStatus(ctx context.Context, store *records.Store) error {
 	roster, err := store.Roster(ctx)
 	if err != nil {
 		return err
@@ -129,7 +129,7 @@ func (s *session) fleetStatus(ctx context.Context, store *fleetstore.Store) erro
 
 // nameHosts fills in where each container is.
 func (s *session) nameHosts(ctx context.Context, containers []summary) error {
-	return s.withStore(func(store *fleetstore.Store) error {
+	return s.withStore(func(store *records.Store) error {
 		hosts, err := store.HostsByHandle(ctx)
 		for i := range containers {
 			containers[i].Host = hosts[containers[i].Handle]
@@ -138,7 +138,7 @@ func (s *session) nameHosts(ctx context.Context, containers []summary) error {
 	})
 }
 
-func (s *session) fleetFinalize(ctx context.Context, store *fleetstore.Store) error {
+func (s *session) fleetFinalize(ctx context.Context, store *records.Store) error {
 	all, added, err := store.Finalize(ctx)
 	if err != nil {
 		return err
@@ -163,7 +163,7 @@ func (s *session) fleetFinalize(ctx context.Context, store *fleetstore.Store) er
 
 // awaitRecorded waits until the hosts that are up have the features on disk, so
 // that the next command can use them. It returns the hosts that do not.
-func awaitRecorded(ctx context.Context, store *fleetstore.Store, features compat.Features) (roster fleetstore.Roster, late []string, err error) {
+func awaitRecorded(ctx context.Context, store *records.Store, features compat.Features) (roster records.Roster, late []string, err error) {
 	const patience, interval = 10 * time.Second, 50 * time.Millisecond
 	for start := time.Now(); ; time.Sleep(interval) {
 		if roster, err = store.Roster(ctx); err != nil {

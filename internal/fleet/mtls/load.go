@@ -1,0 +1,82 @@
+// Package mtls makes and uses a fleet's certificates. Whoever holds a
+// certificate of the fleet's CA may do everything on every host.
+package mtls
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/warden/warden/internal/fault"
+)
+
+// The files of a TLS directory, and the one that stays out of it.
+const (
+	caFile    = "ca.pem"
+	certFile  = "cert.pem"
+	keyFile   = "key.pem"
+	caKeyFile = "ca-key.pem"
+)
+
+const makeThem = "make the certificates with: wardenctl fleet certs DIR ADDRESS..."
+
+// An Identity is a certificate and the CA that its peers' must come from.
+type Identity struct {
+	dir  string
+	pair tls.Certificate
+	ca   *x509.CertPool
+}
+
+// Load reads ca.pem, cert.pem and key.pem from dir.
+func Load(dir string) (*Identity, error) {
+	caPath := filepath.Join(dir, caFile)
+	text, err := os.ReadFile(caPath)
+	if err != nil {
+		return nil, fault.Advise(fmt.Errorf("read the fleet's CA: %w", err), makeThem)
+	}
+	ca := x509.NewCertPool()
+	if !ca.AppendCertsFromPEM(text) {
+		return nil, fault.New(caPath+" holds no PEM certificate", makeThem)
+	}
+	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, certFile), filepath.Join(dir, keyFile))
+	if err != nil {
+		return nil, fault.Advise(fmt.Errorf("load %s and %s from %s: %w", certFile, keyFile, dir, err), makeThem)
+	}
+	return &Identity{dir, pair, ca}, nil
+}
+
+// Client returns the configuration for connections to hosts and to etcd.
+func (id *Identity) Client() *tls.Config {
+	return &tls.Config{Certificates: []tls.Certificate{id.pair}, RootCAs: id.ca, MinVersion: tls.VersionTLS12}
+}
+
+func (id *Identity) server() *tls.Config {
+	return &tls.Config{
+		Certificates: []tls.Certificate{id.pair},
+		ClientCAs:    id.ca,
+		ClientAuth:   tls.RequireAndVerifyClientCert,
+		MinVersion:   tls.VersionTLS13,
+	}
+}
+
+// Verify reports why clients would refuse this certificate, apart from its
+// addresses: it has expired, or comes from another CA.
+func (id *Identity) Verify() error {
+	intermediates := x509.NewCertPool()
+	for _, der := range id.pair.Certificate[1:] {
+		if cert, err := x509.ParseCertificate(der); err == nil {
+			intermediates.AddCert(cert)
+		}
+	}
+	_, err := id.pair.Leaf.Verify(x509.VerifyOptions{Roots: id.ca, Intermediates: intermediates})
+	return id.explain(err)
+}
+
+func (id *Identity) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fault.Advise(fmt.Errorf("%s: %w", filepath.Join(id.dir, certFile), err), makeThem)
+}

@@ -1,0 +1,77 @@
+package records
+
+import (
+	"context"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+)
+
+// A handle's two keys are always written and deleted together.
+func register(host, handle string) []clientv3.Op {
+	return []clientv3.Op{clientv3.OpPut(handlesPrefix+handle, host), clientv3.OpPut(placedKey(host, handle), "")}
+}
+
+func unregister(host, handle string) []clientv3.Op {
+	return []clientv3.Op{clientv3.OpDelete(handlesPrefix + handle), clientv3.OpDelete(placedKey(host, handle))}
+}
+
+// A Location is where a handle is registered.
+type Location struct {
+	Handle string
+	// Host is empty if no host has the handle.
+	Host string
+	// Address is empty if the host is down.
+	Address string
+	// Pending says that a client is creating the container now.
+	Pending bool
+
+	revision int64
+}
+
+// Locate looks a handle up.
+func (s *Store) Locate(ctx context.Context, handle string) (Location, error) {
+	found, _, err := s.read(ctx, get(handlesPrefix+handle))
+	if err != nil || len(found[0]) == 0 {
+		return Location{Handle: handle}, err
+	}
+	at := Location{Handle: handle, Host: found[0].text(), revision: found[0].revision()}
+	if found, _, err = s.read(ctx, get(livePrefix+at.Host), get(pendingKey(at.Host, handle))); err != nil {
+		return Location{}, err
+	}
+	live, err := decode[Live](found[0])
+	at.Address, at.Pending = live.Address, len(found[1]) > 0
+	return at, err
+}
+
+// Free unregisters a handle whose container is gone, unless it was claimed
+// again since it was located.
+func (s *Store) Free(ctx context.Context, at Location) error {
+	_, err := s.commit(ctx, when(unchanged(handlesPrefix+at.Handle, at.revision)), unregister(at.Host, at.Handle)...)
+	return err
+}
+
+// Placed returns the handles registered to a host.
+func (s *Store) Placed(ctx context.Context, host string) ([]string, error) {
+	found, _, err := s.read(ctx, getKeys(placedKey(host, "")))
+	if err != nil {
+		return nil, err
+	}
+	handles := make([]string, len(found[0]))
+	for i, kv := range found[0] {
+		_, handles[i] = splitKey(kv, placedPrefix)
+	}
+	return handles, nil
+}
+
+// HostsByHandle returns the host of every registered handle.
+func (s *Store) HostsByHandle(ctx context.Context) (map[string]string, error) {
+	found, _, err := s.read(ctx, getAll(handlesPrefix))
+	if err != nil {
+		return nil, err
+	}
+	hosts := make(map[string]string, len(found[0]))
+	for _, kv := range found[0] {
+		hosts[string(kv.Key[len(handlesPrefix):])] = string(kv.Value)
+	}
+	return hosts, nil
+}

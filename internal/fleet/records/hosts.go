@@ -1,0 +1,173 @@
+package records
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/fault"
+)
+
+// A Candidate is a host that is up, with its reservations added to its load.
+type Candidate struct {
+	Name string
+	Live
+	Cordoned bool
+
+	liveAt, readAt int64
+}
+
+// Candidates returns the hosts that are up, by name.
+func (s *Store) Candidates(ctx context.Context) ([]Candidate, error) {
+	found, revision, err := s.read(ctx, getAll(livePrefix), getKeys(cordonsPrefix), getAll(pendingPrefix))
+	if err != nil {
+		return nil, err
+	}
+	cordoned := names(found[1], cordonsPrefix)
+	hosts := make([]Candidate, len(found[0]))
+	byName := map[string]*Candidate{}
+	for i, kv := range found[0] {
+		name := strings.TrimPrefix(string(kv.Key), livePrefix)
+		live, err := decode[Live](found[0][i:])
+		if err != nil {
+			return nil, err
+		}
+		hosts[i] = Candidate{name, live, cordoned[name], kv.ModRevision, revision}
+		byName[name] = &hosts[i]
+	}
+	reservations, err := decodeAll[Reservation](found[2], pendingPrefix)
+	for key, r := range reservations {
+		name, _, _ := strings.Cut(key, "/")
+		if host := byName[name]; host != nil {
+			host.Containers++
+			host.MemoryReservedBytes += min(r.MemoryBytes, math.MaxUint64-host.MemoryReservedBytes)
+		}
+	}
+	return hosts, err
+}
+
+func names(found entries, prefix string) map[string]bool {
+	set := map[string]bool{}
+	for _, kv := range found {
+		set[strings.TrimPrefix(string(kv.Key), prefix)] = true
+	}
+	return set
+}
+
+// A Host is all that the fleet knows of a member.
+type Host struct {
+	Name string
+	Member
+	// Live is nil while the host is down.
+	Live     *Live
+	Cordoned bool
+}
+
+// A Roster is the fleet at one revision.
+type Roster struct {
+	Hosts []Host // by name
+	// Leader is empty while no member is up.
+	Leader string
+	// Finalized is required of members. Common is what the leader last published.
+	Finalized, Common compat.Features
+}
+
+// Roster reads all members. Its cost does not depend on their containers.
+func (s *Store) Roster(ctx context.Context) (Roster, error) {
+	found, _, err := s.read(ctx, getAll(membersPrefix), getAll(livePrefix), getKeys(cordonsPrefix),
+		get(featuresKey), get(commonKey), clientv3.OpGet(leaderKey+"/", clientv3.WithFirstCreate()...))
+	if err != nil {
+		return Roster{}, err
+	}
+	members, err1 := decodeAll[Member](found[0], membersPrefix)
+	lives, err2 := decodeAll[Live](found[1], livePrefix)
+	finalized, err3 := decode[featureSet](found[3])
+	common, err4 := decode[featureSet](found[4])
+	if err := cmp.Or(err1, err2, err3, err4); err != nil {
+		return Roster{}, err
+	}
+	cordoned := names(found[2], cordonsPrefix)
+	roster := Roster{Leader: found[5].text(), Finalized: finalized.Features, Common: common.Features}
+	for _, name := range slices.Sorted(maps.Keys(members)) {
+		host := Host{Name: name, Member: members[name], Cordoned: cordoned[name]}
+		if live, up := lives[name]; up {
+			host.Live = &live
+		}
+		roster.Hosts = append(roster.Hosts, host)
+	}
+	return roster, nil
+}
+
+// CountPlaced returns how many handles are registered to each of the hosts.
+func (s *Store) CountPlaced(ctx context.Context, hosts []Host) (counts []int, err error) {
+	for batch := range slices.Chunk(hosts, maxOps) {
+		var gets []clientv3.Op
+		for _, host := range batch {
+			gets = append(gets, clientv3.OpGet(placedKey(host.Name, ""), clientv3.WithPrefix(), clientv3.WithCountOnly()))
+		}
+		reply, err := s.commit(ctx, nil, gets...)
+		if err != nil {
+			return nil, err
+		}
+		for _, r := range reply.Responses {
+			counts = append(counts, int(r.GetResponseRange().Count))
+		}
+	}
+	return counts, nil
+}
+
+func errNoSuchHost(name string) error {
+	return fault.New(fmt.Sprintf("the fleet has no host %q", name), "see its hosts with: wardenctl fleet status")
+}
+
+// Cordon stops or resumes placement on a member.
+func (s *Store) Cordon(ctx context.Context, name string, cordoned bool) error {
+	op := clientv3.OpDelete(cordonsPrefix + name)
+	if cordoned {
+		op = clientv3.OpPut(cordonsPrefix+name, "")
+	}
+	done, err := s.try(ctx, when(present(membersPrefix+name)), op)
+	if err == nil && !done {
+		return errNoSuchHost(name)
+	}
+	return err
+}
+
+// Remove forgets a member that is down, and frees its handles. The member's
+// record goes last, so an interrupted call can be repeated.
+func (s *Store) Remove(ctx context.Context, name string) error {
+	memberKey, liveKey, placed := membersPrefix+name, livePrefix+name, placedKey(name, "")
+	for {
+		found, revision, err := s.read(ctx, get(memberKey), get(liveKey),
+			clientv3.OpGet(placed, clientv3.WithPrefix(), clientv3.WithLimit(maxOps/2-1)))
+		switch {
+		case err != nil:
+			return err
+		case len(found[0]) == 0:
+			return errNoSuchHost(name)
+		case len(found[1]) > 0:
+			return fault.New(fmt.Sprintf("host %q is up", name),
+				fmt.Sprintf("stop its wardend first; one that died counts as up for %d seconds", leaseSeconds))
+		}
+		conditions := when(absent(liveKey), noneWrittenAfter(placed, revision))
+		var deletes []clientv3.Op
+		for handle, written := range byHandle(found[2], placedPrefix) {
+			conditions = append(conditions, unchanged(placedKey(name, handle), written))
+			deletes = append(deletes, unregister(name, handle)...)
+		}
+		last := len(deletes) == 0
+		if last {
+			deletes = []clientv3.Op{clientv3.OpDelete(memberKey), clientv3.OpDelete(cordonsPrefix + name)}
+		}
+		if done, err := s.try(ctx, conditions, deletes...); err != nil || done && last {
+			return err
+		}
+	}
+}

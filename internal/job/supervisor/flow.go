@@ -1,0 +1,67 @@
+package supervisor
+
+import (
+	"math"
+
+	"github.com/warden/warden/internal/job/initwire"
+)
+
+// ackStep is how far readers get before init is told.
+const ackStep = initwire.Window / 8
+
+// A pace is one follower's place in the output of a process. The slowest
+// follower sets how far the process may run ahead, so that none misses a byte.
+type pace struct {
+	job *Job
+	at  initwire.Offsets // guarded by job.s.mu
+}
+
+// join returns nil, which does nothing, for a job that never waits for readers.
+func (j *Job) join() *pace {
+	if j.Spool != initwire.Flow {
+		return nil
+	}
+	p := &pace{job: j}
+	j.s.mu.Lock()
+	defer j.s.mu.Unlock()
+	if j.followers == nil {
+		j.followers = map[*pace]struct{}{}
+	}
+	j.followers[p] = struct{}{}
+	return p
+}
+
+func (p *pace) advance(at initwire.Offsets) {
+	if p != nil {
+		p.job.s.mu.Lock()
+		defer p.job.s.mu.Unlock()
+		p.at = at
+		p.job.acknowledge()
+	}
+}
+
+func (p *pace) leave() {
+	if p != nil {
+		p.job.s.mu.Lock()
+		defer p.job.s.mu.Unlock()
+		delete(p.job.followers, p)
+		p.job.acknowledge()
+	}
+}
+
+// acknowledge tells init what all followers have taken. s.mu must be held.
+func (j *Job) acknowledge() {
+	if len(j.followers) == 0 || j.ending {
+		return
+	}
+	taken := initwire.Offsets{math.MaxUint64, math.MaxUint64}
+	for p := range j.followers {
+		taken = initwire.Offsets{min(taken[0], p.at[0]), min(taken[1], p.at[1])}
+	}
+	if taken[0] < j.acked[0]+ackStep && taken[1] < j.acked[1]+ackStep {
+		return
+	}
+	j.acked = initwire.Offsets{max(taken[0], j.acked[0]), max(taken[1], j.acked[1])}
+	// Init takes the highest, so order does not matter. The window bounds how many wait.
+	go func(ack initwire.Ack) { _ = j.s.send(j.s.alive, &ack) }(initwire.Ack{Job: j.id, Taken: j.acked})
+}

@@ -1,0 +1,122 @@
+package supervisor
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"github.com/warden/warden/internal/job/initwire"
+)
+
+const recordName = "job.json"
+
+// A spec is what stays true of a job. The zero value is a plain script.
+type spec struct {
+	Spool    initwire.Spool `json:"spool"`
+	LogTag   string         `json:"log_tag,omitempty"`
+	Terminal bool           `json:"terminal,omitempty"`
+}
+
+type result struct {
+	Exit
+	// SpoolErrno says why some of the output is missing.
+	SpoolErrno syscall.Errno `json:"spool_errno,omitempty"`
+}
+
+// A record is a job's job.json. A plain script has none until it has ended.
+// Records are not synced: what loses them also ends the container.
+type record struct {
+	spec
+	Result *result `json:"result,omitempty"`
+}
+
+func writeRecord(dir string, r record) error {
+	data, err := json.Marshal(r)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(dir, recordName)
+	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
+}
+
+func readRecord(dir string) (r record, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, recordName))
+	if errors.Is(err, fs.ErrNotExist) {
+		return r, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, &r)
+	}
+	if err == nil && r.Spool > initwire.Flow {
+		err = fmt.Errorf("unknown spool %d", r.Spool)
+	}
+	if err != nil {
+		return record{}, err
+	}
+	return r, nil
+}
+
+// readRecords returns the jobs in a container's directory. A damaged record
+// reads as that of a plain script that runs, and init is asked how it fares.
+func readRecords(dir string) (map[uint32]record, error) {
+	entries, err := os.ReadDir(filepath.Join(dir, jobsName))
+	records := map[uint32]record{}
+	for _, entry := range entries {
+		id, notID := strconv.ParseUint(entry.Name(), 10, 32)
+		if notID != nil {
+			continue
+		}
+		r, damage := readRecord(filepath.Join(dir, jobsName, entry.Name()))
+		if records[uint32(id)] = r; damage != nil {
+			err = errors.Join(err, fmt.Errorf("job %d: %w", id, damage))
+		}
+	}
+	return records, err
+}
+
+// Peek returns, in order, the jobs in a container's directory that are not
+// recorded as ended. It changes nothing and leaves init alone.
+func Peek(dir string) []uint32 {
+	records, _ := readRecords(dir) // as much as can be read
+	var ids []uint32
+	for id, r := range records {
+		if r.Result == nil {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// load takes up the jobs that an earlier server left.
+func (s *Supervisor) load() {
+	s.hasSpare.Store(true) // an earlier server may have left one
+	records, err := readRecords(s.opts.Dir)
+	if err != nil {
+		s.opts.Log.Warn("cannot read the records of all jobs", "error", err)
+	}
+	for id, r := range records {
+		j := s.newJob(id, r.spec)
+		close(j.started)
+		if r.Result != nil {
+			j.result, j.ending, j.published = *r.Result, true, true
+			close(j.done)
+		}
+		s.jobs[id] = j
+	}
+	for _, j := range s.all() {
+		j.publish()
+		if err := j.startSyslog(); err != nil {
+			s.opts.Log.Warn("cannot log a job's output", "job", j.id, "error", err)
+		}
+	}
+}

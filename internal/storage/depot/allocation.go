@@ -1,0 +1,73 @@
+package depot
+
+import (
+	"crypto/rand"
+	"encoding/base32"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/warden/warden/internal/kernel/cgroup"
+	"github.com/warden/warden/internal/kernel/idmap"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/internal/storage/rootfs"
+)
+
+// Format is the version of the records. A field that older servers may ignore
+// is added under a feature; only a change of meaning needs a new format.
+const Format = 1
+
+// An Allocation is all that a container holds from birth to death, which is
+// all that a teardown needs to know.
+type Allocation struct {
+	Format int    `json:"format"`
+	ID     string `json:"id"`
+	// Boot is the kernel's boot id.
+	Boot   string        `json:"boot"`
+	Subnet netip.Prefix  `json:"subnet"`
+	IDs    idmap.Map     `json:"ids"`
+	Cgroup cgroup.Group  `json:"cgroup"`
+	Disk   disk.Kind     `json:"disk"`
+	Rootfs rootfs.Source `json:"rootfs"`
+	// Image is the digest of the image that Rootfs comes from, if any.
+	Image string `json:"image,omitzero"`
+}
+
+const (
+	idDigits = "0123456789abcdefghijklmnopqrstuv"
+	idLength = 11
+)
+
+// NewID returns a random container id.
+func NewID() string {
+	var random [7]byte
+	_, _ = rand.Read(random[:]) // never fails
+	return strings.ToLower(base32.HexEncoding.EncodeToString(random[:]))[:idLength]
+}
+
+func parseAllocation(data []byte) (*Allocation, error) {
+	var a Allocation
+	if err := json.Unmarshal(data, &a); err != nil {
+		return nil, err
+	}
+	return &a, a.validate()
+}
+
+// validate refuses a record that would turn a teardown on something else.
+func (a *Allocation) validate() error {
+	switch {
+	case a.Format != Format:
+		return fmt.Errorf("the format is %d, want %d", a.Format, Format)
+	case len(a.ID) != idLength || strings.Trim(a.ID, idDigits) != "":
+		return fmt.Errorf("%q is not a container id", a.ID)
+	case a.Boot == "":
+		return errors.New("there is no boot id")
+	case !a.Subnet.Addr().Is4() || a.Subnet.Bits() != 30 || a.Subnet != a.Subnet.Masked():
+		return fmt.Errorf("subnet %s is not an IPv4 /30", a.Subnet)
+	case a.IDs.UID == 0 || a.IDs.Block == 0:
+		return errors.New("the container's ids include the host's root")
+	}
+	return a.Cgroup.Validate(a.ID)
+}

@@ -1,0 +1,204 @@
+package depot
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/netin"
+)
+
+// A State is a stage of a container's life that a snapshot can hold.
+type State string
+
+// The states.
+const (
+	Active  State = "active"
+	Paused  State = "paused"
+	Stopped State = "stopped"
+)
+
+// A Snapshot is what clients have been told of a container. One that others
+// can see is never changed, and neither are its slices: change a copy.
+//
+// A later release must add its fields at the top level, where unknown keys
+// survive this one's rewriting.
+type Snapshot struct {
+	Allocation Allocation `json:"allocation"`
+	Handle     Text       `json:"handle"`
+	// CreatedAt is Unix time in seconds.
+	CreatedAt int64 `json:"created_at"`
+	// RootfsName is the rootfs as the request or the configuration named it.
+	RootfsName Text     `json:"rootfs_name"`
+	State      State    `json:"state"`
+	Events     []string `json:"events,omitempty"`
+	Settings
+
+	unknown map[string]json.RawMessage
+}
+
+// Settings are the part of a snapshot that requests change.
+type Settings struct {
+	// GraceTime is in seconds; nil is never.
+	GraceTime *uint32         `json:"grace_time"`
+	Limits    Limits          `json:"limits"`
+	Mappings  []netin.Mapping `json:"mappings,omitempty"`
+	Egress    []firewall.Rule `json:"egress,omitempty"`
+	Labels    []Label         `json:"labels,omitempty"`
+}
+
+// Limits are zero where no request has set them.
+type Limits struct {
+	Memory uint64  `json:"memory,omitzero"`
+	Shares uint64  `json:"cpu_shares,omitzero"`
+	Cores  float64 `json:"cpu_cores,omitzero"`
+	// Pids is nil under the server's default, and 0 for unlimited.
+	Pids      *uint64     `json:"pids,omitzero"`
+	Disk      disk.Limits `json:"disk,omitzero"`
+	Bandwidth Bandwidth   `json:"bandwidth,omitzero"`
+}
+
+// Bandwidth is in bytes per second and bytes.
+type Bandwidth struct {
+	Rate  uint64 `json:"rate"`
+	Burst uint64 `json:"burst"`
+}
+
+// A Label is a key and a value that a client attached.
+type Label struct {
+	Key   Text `json:"key"`
+	Value Text `json:"value"`
+}
+
+// Text is a client's string. It is stored with Go's escapes, because it may
+// hold any bytes and JSON holds only Unicode.
+type Text string
+
+// MarshalText implements [encoding.TextMarshaler].
+func (t Text) MarshalText() ([]byte, error) {
+	quoted := strconv.AppendQuote(nil, string(t))
+	return quoted[1 : len(quoted)-1], nil
+}
+
+// UnmarshalText implements [encoding.TextUnmarshaler].
+func (t *Text) UnmarshalText(escaped []byte) error {
+	plain, err := strconv.Unquote(`"` + string(escaped) + `"`)
+	if err != nil {
+		return fmt.Errorf("text %q: %w", escaped, err)
+	}
+	*t = Text(plain)
+	return nil
+}
+
+// Features returns the features that a server needs to take up the snapshot whole.
+func (s *Snapshot) Features() compat.Features {
+	ids := []compat.ID{feature.Base}
+	for id, used := range map[compat.ID]bool{
+		feature.Images:    s.Allocation.Image != "",
+		feature.UDPPorts:  slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Protocol == netin.UDP }),
+		feature.PidsLimit: s.Limits.Pids != nil,
+		feature.CPUCap:    s.Limits.Cores != 0,
+		feature.Pause:     s.State == Paused,
+		feature.Labels:    len(s.Labels) > 0,
+	} {
+		if used {
+			ids = append(ids, id)
+		}
+	}
+	return feature.Of(ids...)
+}
+
+// ParseSnapshot reads and checks the content of a snapshot.json.
+func ParseSnapshot(data []byte) (*Snapshot, error) {
+	var s Snapshot
+	if err := json.Unmarshal(data, &s); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(data, &s.unknown); err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(s.unknown, func(key string, _ json.RawMessage) bool { return isSnapshotKey(key) })
+	return &s, s.validate()
+}
+
+func isSnapshotKey(key string) bool {
+	for _, t := range []reflect.Type{reflect.TypeFor[Snapshot](), reflect.TypeFor[Settings]()} {
+		for field := range t.Fields() {
+			// encoding/json matches keys without regard to case.
+			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); strings.EqualFold(name, key) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (s *Snapshot) validate() error {
+	if err := s.Allocation.validate(); err != nil {
+		return err
+	}
+	if s.Handle == "" {
+		return errors.New("there is no handle")
+	}
+	if !slices.Contains([]State{Active, Paused, Stopped}, s.State) {
+		return fmt.Errorf("state %q is unknown", s.State)
+	}
+	for _, m := range s.Mappings {
+		if err := m.Validate(); err != nil {
+			return err
+		}
+	}
+	for _, rule := range s.Egress {
+		if err := rule.Validate(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Marshal is the inverse of [ParseSnapshot].
+func (s *Snapshot) Marshal() ([]byte, error) {
+	data, err := json.Marshal(s)
+	if err != nil || len(s.unknown) == 0 {
+		return data, err
+	}
+	all := maps.Clone(s.unknown)
+	if err := json.Unmarshal(data, &all); err != nil {
+		return nil, err
+	}
+	return json.Marshal(all)
+}
+
+// Save records the features that a snapshot uses, then the snapshot.
+func (d *Depot) Save(dir string, s *Snapshot) error {
+	if err := d.Use(feature.Stored(s.Features())); err != nil {
+		return err
+	}
+	data, err := s.Marshal()
+	if err == nil {
+		err = replace(filepath.Join(dir, snapshotFile), data)
+	}
+	if err != nil {
+		return fmt.Errorf("save the container's snapshot: %w", err)
+	}
+	return nil
+}
+
+// KeepDamaged gives a snapshot that cannot be read a second name, under which
+// it outlasts the next Save.
+func KeepDamaged(dir string) error {
+	path := filepath.Join(dir, snapshotFile)
+	_ = os.Remove(path + ".damaged") // if this fails, so does the link
+	return os.Link(path, path+".damaged")
+}

@@ -1,0 +1,197 @@
+package rootfs
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/kernel/idmap"
+	"github.com/warden/warden/internal/kernel/mount"
+)
+
+// Dir is where Mount and MountReadOnly put the root, relative to the working
+// directory.
+const Dir = "root"
+
+// Paths in the working directory. Mount options name these, so they stay short
+// with any number of layers and tell a container nothing about the host.
+const (
+	volumeDir = "volume"
+	upperDir  = volumeDir + "/rootfs"
+	workDir   = volumeDir + "/work"
+)
+
+// Options says whose root is to be opened.
+type Options struct {
+	Source  Source
+	Builtin *Builtin // used if Source has no layers
+	Volume  string   // the host directory that takes the container's writes, in rootfs/
+	IDs     idmap.Map
+	UserNS  *os.File // a user namespace with the map IDs
+}
+
+// Tree holds the parts of a root, taken from one mount namespace to be put
+// together in another.
+type Tree struct {
+	ids    idmap.Map
+	volume mount.Detached
+	// layers are those of the root, lowest first.
+	layers []mount.Detached
+	// grafts are top-level host directories, each with an overlay of its own.
+	grafts []mount.Detached
+}
+
+// Open takes the parts of a root from the calling thread's mount namespace.
+func Open(o Options) (_ *Tree, err error) {
+	t := &Tree{ids: o.IDs}
+	defer func() {
+		if err != nil {
+			t.Close()
+		}
+	}()
+	layers, grafts := o.Source.Layers, []string(nil)
+	if len(layers) > MaxLayers {
+		return nil, fmt.Errorf("rootfs has %d layers; the limit is %d", len(layers), MaxLayers)
+	}
+	if len(layers) == 0 {
+		skeleton, err := o.Builtin.skeleton()
+		if err != nil {
+			return nil, fmt.Errorf("make the built-in rootfs: %w", err)
+		}
+		layers, grafts = []string{skeleton.dir}, skeleton.grafts
+	}
+	if t.volume, err = mount.Clone(o.Volume, 0); err != nil {
+		return nil, err
+	}
+	if t.layers, err = cloneLayers(layers); err != nil {
+		return nil, err
+	}
+	if t.grafts, err = cloneLayers(grafts); err != nil {
+		return nil, err
+	}
+	if err := mapLayers(t.grafts, o.UserNS); err != nil {
+		return nil, err
+	}
+	if err := mapOwners(t.layers, o.IDs, o.UserNS); err != nil {
+		return nil, err
+	}
+	return t, nil
+}
+
+// cloneLayers returns what it has cloned even when it fails.
+func cloneLayers(dirs []string) ([]mount.Detached, error) {
+	var layers []mount.Detached
+	for _, dir := range dirs {
+		layer, err := mount.Clone(dir, mount.ReadOnly|mount.NoDevice)
+		if errors.Is(err, fs.ErrNotExist) {
+			err = fmt.Errorf("rootfs %s not found", dir)
+		}
+		if err != nil {
+			return layers, err
+		}
+		layers = append(layers, layer)
+	}
+	return layers, nil
+}
+
+// Close releases the parts. What was mounted stays.
+func (t *Tree) Close() {
+	for _, part := range slices.Concat(t.layers, t.grafts, []mount.Detached{t.volume}) {
+		part.Release()
+	}
+}
+
+// Mount puts a new, writable root at Dir. The calling thread must have a mount
+// namespace of its own, an empty working directory and a umask of 022.
+func (t *Tree) Mount() error { return t.assemble(t.mountWritable) }
+
+// MountReadOnly is Mount for a volume that has been written to. It shows the
+// root as the container left it.
+func (t *Tree) MountReadOnly() error { return t.assemble(mountReadOnly) }
+
+// overlayFunc mounts on target the overlay for one directory of the root.
+type overlayFunc func(target, dir, lowers string) error
+
+func (t *Tree) assemble(overlay overlayFunc) error {
+	if err := attach(t.volume, volumeDir); err != nil {
+		return err
+	}
+	// Grafts come first: the kernel logs a warning for an upper directory that
+	// lies inside one in use.
+	for _, graft := range t.grafts {
+		name := filepath.Base(graft.Name())
+		if err := stack(overlay, name, name, graft); err != nil {
+			return err
+		}
+	}
+	if err := stack(overlay, Dir, "", t.layers...); err != nil {
+		return err
+	}
+	for _, graft := range t.grafts {
+		name := filepath.Base(graft.Name())
+		if err := unix.Mount(name, filepath.Join(Dir, name), "", unix.MS_MOVE, ""); err != nil {
+			return fmt.Errorf("move %s into the root: %w", graft.Name(), err)
+		}
+	}
+	return nil
+}
+
+func stack(overlay overlayFunc, target, dir string, layers ...mount.Detached) error {
+	var lowers []string
+	for i, layer := range slices.Backward(layers) {
+		name := target + strconv.Itoa(i)
+		if err := attach(layer, name); err != nil {
+			return err
+		}
+		lowers = append(lowers, name)
+	}
+	if err := os.Mkdir(target, 0o755); err != nil {
+		return err
+	}
+	return overlay(target, dir, strings.Join(lowers, ":"))
+}
+
+func attach(part mount.Detached, name string) error {
+	if err := os.Mkdir(name, 0o755); err != nil {
+		return err
+	}
+	return part.Attach(name)
+}
+
+func (t *Tree) mountWritable(target, dir, lowers string) error {
+	upper, work := filepath.Join(upperDir, dir), workDir+dir
+	if err := os.MkdirAll(upper, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chown(upper, int(t.ids.Block), int(t.ids.Block)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(work, 0o700); err != nil {
+		return err
+	}
+	// Without volatile, the last unmount would sync the whole filesystem for
+	// files that are about to be deleted. Without metacopy, whatever is in the
+	// upper directory can be read on the host. With redirect_dir, package
+	// managers can rename the directories of a layer.
+	err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV,
+		"lowerdir="+lowers+",upperdir="+upper+",workdir="+work+",volatile,redirect_dir=on,index=off,metacopy=off")
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENODEV) {
+		return fault.Advise(err, "the kernel needs overlayfs, and the depot must be on a local filesystem outside the rootfs; dmesg has the reason")
+	}
+	return err
+}
+
+// mountReadOnly stacks the upper directory as one more layer. That needs no
+// work directory, so any number of such mounts can exist side by side.
+func mountReadOnly(target, dir, lowers string) error {
+	return mount.New("overlay", target, unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV,
+		"lowerdir="+filepath.Join(upperDir, dir)+":"+lowers+",redirect_dir=follow,index=off,metacopy=off")
+}
