@@ -1,6 +1,6 @@
-// Package fault attaches advice to errors. An error's text names the cause and
-// is often part of the protocol's contract; advice names the remedy and
-// travels beside it.
+// Package fault gives errors a kind and advice. An error's text names the cause
+// and is often part of the protocol's contract. Its kind is for programs, and
+// its advice names the remedy for people. Both travel beside the text.
 package fault
 
 import "errors"
