@@ -15,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/warden/warden/internal/atomicfile"
 )
 
 const (
@@ -147,17 +149,5 @@ func (e *entry) copyFile(_ context.Context, path string, sum checksum) error {
 
 // store lets the archive appear only whole and checked.
 func (e *entry) store(content io.Reader, sum checksum) error {
-	f, err := os.CreateTemp(e.dir, "part-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	defer f.Close()
-	if err := sum.copy(f, content); err != nil {
-		return err
-	}
-	if err := cmp.Or(f.Chmod(0o644), f.Sync()); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), e.archive())
+	return atomicfile.WriteShared(e.archive(), 0o644, func(w io.Writer) error { return sum.copy(w, content) })
 }

@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/storage/depot"
 )
 
 // A record is what a member knows of its fleet without asking etcd.
@@ -53,7 +53,7 @@ func (r record) save(path string) error {
 		return err
 	}
 	if err = os.MkdirAll(filepath.Dir(path), 0o755); err == nil {
-		err = depot.ReplaceDurably(path, text)
+		err = atomicfile.Write(path, append(text, '\n'), atomicfile.SyncAll)
 	}
 	if err != nil {
 		return fmt.Errorf("record the fleet's features: %w", err)

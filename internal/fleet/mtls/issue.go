@@ -11,6 +11,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/netip"
@@ -19,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -188,14 +190,9 @@ func writePair(dir, certName, keyName string, pair tls.Certificate) error {
 // writePEM replaces path by rename, so that a key never takes on the mode of a
 // file that was there before.
 func writePEM(path, kind string, der []byte, mode fs.FileMode) error {
-	file, err := os.CreateTemp(filepath.Dir(path), ".pem-*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	err = errors.Join(pem.Encode(file, &pem.Block{Type: kind, Bytes: der}), file.Chmod(mode), file.Sync(), file.Close())
+	err := atomicfile.WriteShared(path, mode, func(w io.Writer) error { return pem.Encode(w, &pem.Block{Type: kind, Bytes: der}) })
 	if err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return os.Rename(file.Name(), path)
+	return nil
 }

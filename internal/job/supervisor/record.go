@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/job/initwire"
 )
 
@@ -41,11 +42,7 @@ func writeRecord(dir string, r record) error {
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(dir, recordName)
-	if err := os.WriteFile(path+".new", data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(path+".new", path)
+	return atomicfile.Write(filepath.Join(dir, recordName), data, atomicfile.NoSync)
 }
 
 func readRecord(dir string) (r record, err error) {

@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -77,7 +78,7 @@ func (d *Depot) Private(name string) string { return filepath.Join(d.Path, priva
 
 // Prepare readies the depot for writing and clears what a crash left in transit.
 func (d *Depot) Prepare() error {
-	for _, unfinished := range []string{d.Private("transit"), filepath.Join(d.Path, featuresFile+stagedSuffix)} {
+	for _, unfinished := range []string{d.Private("transit"), atomicfile.Staged(filepath.Join(d.Path, featuresFile))} {
 		if err := os.RemoveAll(unfinished); err != nil {
 			return err
 		}
@@ -95,7 +96,7 @@ func (d *Depot) Allocate(a Allocation) (dir string, err error) {
 	}
 	data, err := json.Marshal(a)
 	if err == nil {
-		err = writeSynced(filepath.Join(staged, allocationFile), data)
+		err = writeRecord(filepath.Join(staged, allocationFile), data, atomicfile.SyncFile)
 	}
 	if err == nil {
 		err = unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, dir, unix.RENAME_NOREPLACE)

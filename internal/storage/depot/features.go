@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -53,7 +54,7 @@ func (d *Depot) Use(set compat.Set) error {
 	}
 	data, err := json.MarshalIndent(merged, "", "  ")
 	if err == nil {
-		err = ReplaceDurably(filepath.Join(d.Path, featuresFile), data)
+		err = writeRecord(filepath.Join(d.Path, featuresFile), data, atomicfile.SyncAll)
 	}
 	if err != nil {
 		return fmt.Errorf("record the depot's features: %w", err)

@@ -7,10 +7,11 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/atomicfile"
 )
 
 // maxRecordSize is well above a snapshot with every limit used in full.
@@ -49,43 +50,7 @@ func readRecord[T any](path string, parse func([]byte) (*T, error)) (*T, error) 
 	return record, nil
 }
 
-func writeSynced(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	if err != nil {
-		return err
-	}
-	if _, err = file.Write(append(data, '\n')); err == nil {
-		err = file.Sync()
-	}
-	return errors.Join(err, file.Close())
-}
-
-// stagedSuffix marks a file's next content, which a crash can leave behind.
-const stagedSuffix = ".new"
-
-// replace gives path new content, whole or not at all.
-func replace(path string, data []byte) error {
-	staged := path + stagedSuffix
-	err := writeSynced(staged, data)
-	if err == nil {
-		err = os.Rename(staged, path)
-	}
-	if err != nil {
-		_ = os.Remove(staged)
-	}
-	return err
-}
-
-// ReplaceDurably gives path new content, whole or not at all, and syncs its
-// directory too. A container's records can do without that: the container goes
-// with the power.
-func ReplaceDurably(path string, data []byte) error {
-	if err := replace(path, data); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+// writeRecord replaces a record, which ends in a newline for those who read it.
+func writeRecord(path string, data []byte, sync atomicfile.Sync) error {
+	return atomicfile.Write(path, append(data, '\n'), sync)
 }

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 )
 
@@ -47,7 +48,7 @@ func (ids *JobIDs) Next() (uint32, error) {
 		if from > math.MaxUint32-jobIDBlock {
 			from = 0
 		}
-		if err := ReplaceDurably(ids.path, strconv.AppendUint(nil, uint64(from+jobIDBlock), 10)); err != nil {
+		if err := writeRecord(ids.path, strconv.AppendUint(nil, uint64(from+jobIDBlock), 10), atomicfile.SyncAll); err != nil {
 			return 0, fmt.Errorf("reserve job ids: %w", err)
 		}
 		ids.last, ids.reserved = from, from+jobIDBlock

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/net/firewall"
 	"github.com/warden/warden/internal/storage/disk"
@@ -187,7 +188,8 @@ func (d *Depot) Save(dir string, s *Snapshot) error {
 	}
 	data, err := s.Marshal()
 	if err == nil {
-		err = replace(filepath.Join(dir, snapshotFile), data)
+		// The directory needs no sync, because a power cut also ends the container.
+		err = writeRecord(filepath.Join(dir, snapshotFile), data, atomicfile.SyncFile)
 	}
 	if err != nil {
 		return fmt.Errorf("save the container's snapshot: %w", err)

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/storage/depot"
 )
 
 const indexFile = "index.json"
@@ -90,20 +90,11 @@ func (x *index) write(dir string) error {
 	if err != nil {
 		return err
 	}
-	if err = syncPath(filepath.Join(dir, "layers")); err == nil {
-		err = depot.ReplaceDurably(filepath.Join(dir, indexFile), text)
+	if err = atomicfile.SyncPath(filepath.Join(dir, "layers")); err == nil {
+		err = atomicfile.Write(filepath.Join(dir, indexFile), append(text, '\n'), atomicfile.SyncAll)
 	}
 	if err != nil {
 		return fmt.Errorf("store the image index: %w", err)
 	}
 	return nil
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return f.Sync()
 }
