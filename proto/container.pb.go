@@ -196,7 +196,9 @@ type CreateResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
 	// The request's mappings, in order, with their ports filled in.
-	Mappings      []*PortMapping `protobuf:"bytes,100,rep,name=mappings" json:"mappings,omitempty"`
+	Mappings []*PortMapping `protobuf:"bytes,100,rep,name=mappings" json:"mappings,omitempty"`
+	// Only to clients whose Hello named container-ids.
+	ContainerId   *string `protobuf:"bytes,101,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -243,6 +245,13 @@ func (x *CreateResponse) GetMappings() []*PortMapping {
 		return x.Mappings
 	}
 	return nil
+}
+
+func (x *CreateResponse) GetContainerId() string {
+	if x != nil && x.ContainerId != nil {
+		return *x.ContainerId
+	}
+	return ""
 }
 
 type StopRequest struct {
@@ -977,10 +986,11 @@ const file_warden_container_proto_rawDesc = "" +
 	"\x04mode\x18\x03 \x02(\x0e2$.warden.CreateRequest.BindMount.ModeR\x04mode\"\x16\n" +
 	"\x04Mode\x12\x06\n" +
 	"\x02RO\x10\x00\x12\x06\n" +
-	"\x02RW\x10\x01\"Y\n" +
+	"\x02RW\x10\x01\"|\n" +
 	"\x0eCreateResponse\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12/\n" +
-	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\"Y\n" +
+	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12!\n" +
+	"\fcontainer_id\x18e \x01(\tR\vcontainerId\"Y\n" +
 	"\vStopRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1e\n" +
 	"\n" +

@@ -83,7 +83,9 @@ type EventsResponse struct {
 	JobId      *uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	ExitStatus *uint32 `protobuf:"varint,5,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
 	// With "missed": how many.
-	Missed        *uint64 `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`
+	Missed *uint64 `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`
+	// Only to clients whose Hello named container-ids.
+	ContainerId   *string `protobuf:"bytes,110,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,13 +162,20 @@ func (x *EventsResponse) GetMissed() uint64 {
 	return 0
 }
 
+func (x *EventsResponse) GetContainerId() string {
+	if x != nil && x.ContainerId != nil {
+		return *x.ContainerId
+	}
+	return ""
+}
+
 var File_warden_events_proto protoreflect.FileDescriptor
 
 const file_warden_events_proto_rawDesc = "" +
 	"\n" +
 	"\x13warden/events.proto\x12\x06warden\"'\n" +
 	"\rEventsRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x01(\tR\x06handle\"\xa0\x01\n" +
+	"\x06handle\x18\x01 \x01(\tR\x06handle\"\xc3\x01\n" +
 	"\x0eEventsResponse\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\tR\x06handle\x12\x12\n" +
@@ -174,7 +183,8 @@ const file_warden_events_proto_rawDesc = "" +
 	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x1f\n" +
 	"\vexit_status\x18\x05 \x01(\rR\n" +
 	"exitStatus\x12\x16\n" +
-	"\x06missed\x18\x06 \x01(\x04R\x06missedB'Z%github.com/warden/warden/proto"
+	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12!\n" +
+	"\fcontainer_id\x18n \x01(\tR\vcontainerIdB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_events_proto_rawDescOnce sync.Once

@@ -10,7 +10,6 @@ import (
 	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/internal/frame"
 )
@@ -32,12 +31,10 @@ func AppendFrame(b []byte, p Payload) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	b = frame.AppendHead(b, int32(t), protobuf.Size(p))
-	b, err = protobuf.MarshalOptions{UseCachedSize: true}.MarshalAppend(b, p)
-	if err != nil {
+	if b, err = frame.Append(b, int32(t), "", p); err != nil {
 		return nil, fmt.Errorf("encode %s: %w", t, err)
 	}
-	return append(b, frame.Tail...), nil
+	return b, nil
 }
 
 // Write writes the frame of a request or response in one call to w.
@@ -52,16 +49,17 @@ func Write(w io.Writer, p Payload) error {
 
 const (
 	firstBuffer = 4 << 10
-	// An idle Reader keeps a buffer of up to keptBuffer, and lends out one of up
-	// to sharedBuffer, which a stream of large frames then gets straight back.
+	// Between frames a Reader keeps a buffer of up to keptBuffer bytes. A larger
+	// one, up to sharedBuffer, goes to a pool, so that idle connections stay small
+	// and a stream of large frames does not allocate for each.
 	keptBuffer   = 16 << 10
 	sharedBuffer = 1 << 20
 )
 
 var sharedBuffers sync.Pool // of *[]byte
 
-// A Reader reads frames. It takes memory as bytes arrive, never because a
-// length announces them.
+// A Reader reads frames. Its buffer grows as bytes arrive, so a peer cannot make
+// it allocate by announcing a large frame.
 type Reader struct {
 	src     *bufio.Reader
 	maxSize int
@@ -168,6 +166,9 @@ func parseEnvelope(b []byte) (*Message, error) {
 			m.Type = Message_Type(min(t, math.MaxInt32)).Enum()
 		case number == frame.PayloadField && kind == protowire.BytesType:
 			m.Payload, _ = protowire.ConsumeBytes(value)
+		case number == frame.ContainerIDField && kind == protowire.BytesType:
+			id, _ := protowire.ConsumeString(value)
+			m.ContainerId = &id
 		}
 		b = b[length:]
 	}

@@ -137,7 +137,9 @@ type InfoResponse struct {
 	Mappings []*PortMapping `protobuf:"bytes,100,rep,name=mappings" json:"mappings,omitempty"`
 	Labels   []*Label       `protobuf:"bytes,101,rep,name=labels" json:"labels,omitempty"`
 	// Only in a BulkInfoResponse.
-	Details       *InfoResponse_Details `protobuf:"bytes,102,opt,name=details" json:"details,omitempty"`
+	Details *InfoResponse_Details `protobuf:"bytes,102,opt,name=details" json:"details,omitempty"`
+	// Only to clients whose Hello named container-ids.
+	ContainerId   *string `protobuf:"bytes,103,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -261,6 +263,13 @@ func (x *InfoResponse) GetDetails() *InfoResponse_Details {
 		return x.Details
 	}
 	return nil
+}
+
+func (x *InfoResponse) GetContainerId() string {
+	if x != nil && x.ContainerId != nil {
+		return *x.ContainerId
+	}
+	return ""
 }
 
 // BulkInfoRequest asks about the named containers, or about all when it names
@@ -889,10 +898,13 @@ func (x *InfoResponse_Details) GetPids() uint64 {
 
 // Entry has either info or error.
 type BulkInfoResponse_Entry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
-	Info          *InfoResponse          `protobuf:"bytes,2,opt,name=info" json:"info,omitempty"`
-	Error         *string                `protobuf:"bytes,3,opt,name=error" json:"error,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
+	Info   *InfoResponse          `protobuf:"bytes,2,opt,name=info" json:"info,omitempty"`
+	Error  *string                `protobuf:"bytes,3,opt,name=error" json:"error,omitempty"`
+	// As an ErrorResponse's code and subject.
+	ErrorCode     *string `protobuf:"bytes,100,opt,name=error_code,json=errorCode" json:"error_code,omitempty"`
+	ErrorSubject  *string `protobuf:"bytes,101,opt,name=error_subject,json=errorSubject" json:"error_subject,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -948,6 +960,20 @@ func (x *BulkInfoResponse_Entry) GetError() string {
 	return ""
 }
 
+func (x *BulkInfoResponse_Entry) GetErrorCode() string {
+	if x != nil && x.ErrorCode != nil {
+		return *x.ErrorCode
+	}
+	return ""
+}
+
+func (x *BulkInfoResponse_Entry) GetErrorSubject() string {
+	if x != nil && x.ErrorSubject != nil {
+		return *x.ErrorSubject
+	}
+	return ""
+}
+
 var File_warden_info_proto protoreflect.FileDescriptor
 
 const file_warden_info_proto_rawDesc = "" +
@@ -957,7 +983,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x80\x10\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xa3\x10\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -973,7 +999,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\ajob_ids\x18, \x03(\x04R\x06jobIds\x12/\n" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18e \x03(\v2\r.warden.LabelR\x06labels\x126\n" +
-	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x1a\xff\a\n" +
+	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
+	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x1a\xff\a\n" +
 	"\n" +
 	"MemoryStat\x12\x14\n" +
 	"\x05cache\x18\x01 \x01(\x04R\x05cache\x12\x10\n" +
@@ -1036,15 +1063,18 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x04pids\x18\x05 \x01(\x04R\x04pids\"R\n" +
 	"\x0fBulkInfoRequest\x12\x18\n" +
 	"\ahandles\x18\x01 \x03(\tR\ahandles\x12%\n" +
-	"\x06labels\x18\x02 \x03(\v2\r.warden.LabelR\x06labels\"\xb3\x01\n" +
+	"\x06labels\x18\x02 \x03(\v2\r.warden.LabelR\x06labels\"\xf8\x01\n" +
 	"\x10BulkInfoResponse\x12>\n" +
 	"\n" +
 	"containers\x18\x01 \x03(\v2\x1e.warden.BulkInfoResponse.EntryR\n" +
-	"containers\x1a_\n" +
+	"containers\x1a\xa3\x01\n" +
 	"\x05Entry\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12(\n" +
 	"\x04info\x18\x02 \x01(\v2\x14.warden.InfoResponseR\x04info\x12\x14\n" +
-	"\x05error\x18\x03 \x01(\tR\x05errorB'Z%github.com/warden/warden/proto"
+	"\x05error\x18\x03 \x01(\tR\x05error\x12\x1d\n" +
+	"\n" +
+	"error_code\x18d \x01(\tR\terrorCode\x12#\n" +
+	"\rerror_subject\x18e \x01(\tR\ferrorSubjectB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_info_proto_rawDescOnce sync.Once

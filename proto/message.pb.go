@@ -9,6 +9,7 @@
 package proto
 
 import (
+	_ "github.com/warden/warden/internal/requests/options"
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
@@ -200,9 +201,12 @@ func (Message_Type) EnumDescriptor() ([]byte, []int) {
 // an XRequest from the client and an XResponse from the server. Numbers from
 // 100 up, of types and of fields, belong to named features.
 type Message struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Type          *Message_Type          `protobuf:"varint,1,req,name=type,enum=warden.Message_Type" json:"type,omitempty"`
-	Payload       []byte                 `protobuf:"bytes,2,req,name=payload" json:"payload,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Type    *Message_Type          `protobuf:"varint,1,req,name=type,enum=warden.Message_Type" json:"type,omitempty"`
+	Payload []byte                 `protobuf:"bytes,2,req,name=payload" json:"payload,omitempty"`
+	// On a request for a container: the id that the container must have. If the
+	// handle has passed to another container, the answer is "unknown handle".
+	ContainerId   *string `protobuf:"bytes,100,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,13 +255,27 @@ func (x *Message) GetPayload() []byte {
 	return nil
 }
 
+func (x *Message) GetContainerId() string {
+	if x != nil && x.ContainerId != nil {
+		return *x.ContainerId
+	}
+	return ""
+}
+
 // ErrorResponse may answer any request, and ends a streamed reply.
 type ErrorResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Message *string                `protobuf:"bytes,2,opt,name=message" json:"message,omitempty"`
 	// Advice on what to do about the error.
-	Data          *string  `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
-	Backtrace     []string `protobuf:"bytes,3,rep,name=backtrace" json:"backtrace,omitempty"`
+	Data      *string  `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	Backtrace []string `protobuf:"bytes,3,rep,name=backtrace" json:"backtrace,omitempty"`
+	// These two go only to clients whose Hello named error-codes. The code is
+	// "not_found", "already_exists", "invalid", "wrong_state", "exhausted",
+	// "unavailable", "unsupported", "denied" or "internal".
+	Code *string `protobuf:"bytes,100,opt,name=code" json:"code,omitempty"`
+	// What the error is about, if that is known: "container", "job", "image",
+	// "file", "program", "port", "network", "feature" or "depot".
+	Subject       *string `protobuf:"bytes,101,opt,name=subject" json:"subject,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +329,20 @@ func (x *ErrorResponse) GetBacktrace() []string {
 		return x.Backtrace
 	}
 	return nil
+}
+
+func (x *ErrorResponse) GetCode() string {
+	if x != nil && x.Code != nil {
+		return *x.Code
+	}
+	return ""
+}
+
+func (x *ErrorResponse) GetSubject() string {
+	if x != nil && x.Subject != nil {
+		return *x.Subject
+	}
+	return ""
 }
 
 type PingRequest struct {
@@ -634,65 +666,100 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\"\xec\x04\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\x9d\x14\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
-	"\apayload\x18\x02 \x02(\fR\apayload\"\x9c\x04\n" +
+	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xaa\x13\n" +
 	"\x04Type\x12\t\n" +
-	"\x05Error\x10\x01\x12\n" +
+	"\x05Error\x10\x01\x12$\n" +
+	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
+	"\x12Create a container\x12>\n" +
+	"\x04Stop\x10\f\x1a4\xea\xfa\x1b0\n" +
+	".End a container's processes and keep its files\x121\n" +
+	"\aDestroy\x10\r\x1a$\xea\xfa\x1b \n" +
+	"\x1eStop a container and remove it\x12A\n" +
+	"\x04Info\x10\x0e\x1a7\xea\xfa\x1b3\n" +
+	"-Show a container's state, addresses and usage\x10\x01H\x01\x12:\n" +
+	"\x05Spawn\x10\x15\x1a/\xea\xfa\x1b+\n" +
+	")Start a shell script and print its job id\x12>\n" +
+	"\x04Link\x10\x16\x1a4\xea\xfa\x1b0\n" +
+	".Wait for a job and print its status and output\x12K\n" +
+	"\x03Run\x10\x17\x1aB\xea\xfa\x1b>\n" +
+	"<Run a shell script, show its output and exit with its status\x12H\n" +
+	"\x06Stream\x10\x18\x1a<\xea\xfa\x1b8\n" +
+	".Follow a job's output and exit with its status \x01*\x04data\x128\n" +
+	"\x05NetIn\x10\x1f\x1a-\xea\xfa\x1b)\n" +
+	"'Map a port of the host to the container\x127\n" +
+	"\x06NetOut\x10 \x1a+\xea\xfa\x1b'\n" +
+	"%Let the container reach a destination\x12>\n" +
+	"\x06CopyIn\x10)\x1a2\xea\xfa\x1b.\n" +
+	",Copy from the server's host into a container\x12=\n" +
+	"\aCopyOut\x10*\x1a0\xea\xfa\x1b,\n" +
+	"*Copy from a container to the server's host\x125\n" +
+	"\vLimitMemory\x103\x1a$\xea\xfa\x1b \n" +
+	"\x1cShow or set the memory limit@\x01\x122\n" +
+	"\tLimitDisk\x104\x1a#\xea\xfa\x1b\x1f\n" +
+	"\x1bShow or set the disk limits@\x01\x121\n" +
+	"\x0eLimitBandwidth\x105\x1a\x1d\xea\xfa\x1b\x19\n" +
+	"\x17Set the bandwidth limit\x126\n" +
+	"\bLimitCpu\x106\x1a(\xea\xfa\x1b$\n" +
+	"\"Show or set the CPU shares and cap\x121\n" +
+	"\x04Ping\x10[\x1a'\xea\xfa\x1b#\n" +
+	"\x1dCheck that the server answers\x10\x018\x01\x12\x1e\n" +
+	"\x04List\x10\\\x1a\x14\xea\xfa\x1b\x10\n" +
+	"\fList handles\x10\x01\x127\n" +
+	"\x04Echo\x10]\x1a-\xea\xfa\x1b)\n" +
+	"#Have the server send a message back\x10\x018\x01\x12L\n" +
+	"\x05Hello\x10d\x1aA\xea\xfa\x1b=\n" +
+	"7Show the server's version and what it offers to clients\x10\x010\x01\x12b\n" +
+	"\bFeatures\x10e\x1aT\xea\xfa\x1bP\n" +
+	"JShow the features of the server, its depot, its clients and its containers\x10\x01\x18\x01\x12O\n" +
+	"\x04Exec\x10n\x1aE\xea\xfa\x1bA\n" +
+	"?Run a command with this standard input and exit with its status\x12B\n" +
+	"\x06Attach\x10o\x1a6\xea\xfa\x1b2\n" +
+	"\x1eConnect to a running job again \x01*\x06stdout*\x06stderr\x123\n" +
+	"\x05Input\x10p\x1a(\xea\xfa\x1b$\n" +
+	" Send standard input to a processH\x01\x12-\n" +
+	"\x06Resize\x10q\x1a!\xea\xfa\x1b\x1d\n" +
+	"\x1bResize a process's terminal\x12(\n" +
+	"\x06Signal\x10r\x1a\x1c\xea\xfa\x1b\x18\n" +
+	"\x16Send a signal to a job\x12,\n" +
+	"\vNetInRemove\x10x\x1a\x1b\xea\xfa\x1b\x17\n" +
+	"\x15Remove a port mapping\x12C\n" +
+	"\tLimitPids\x10y\x1a4\xea\xfa\x1b0\n" +
+	".Show or set the limit on processes and threads\x12/\n" +
+	"\x05Pause\x10z\x1a$\xea\xfa\x1b \n" +
+	"\x1eFreeze a container's processes\x12)\n" +
+	"\x06Resume\x10{\x1a\x1d\xea\xfa\x1b\x19\n" +
+	"\x17Thaw a paused container\x12=\n" +
+	"\tSetLabels\x10|\x1a.\xea\xfa\x1b*\n" +
+	"(Show, set or remove a container's labels\x12K\n" +
+	"\fSetGraceTime\x10}\x1a9\xea\xfa\x1b5\n" +
+	"3Show or change how long an unused container is kept\x12@\n" +
+	"\bBulkInfo\x10~\x1a2\xea\xfa\x1b.\n" +
+	"(Show the info of many containers at once\x10\x01\x18\x01\x12G\n" +
+	"\bCapacity\x10\x7f\x1a9\xea\xfa\x1b5\n" +
+	"/Show what the host has and how much is promised\x10\x01\x18\x01\x12M\n" +
+	"\bPutFiles\x10\x82\x01\x1a>\xea\xfa\x1b:\n" +
+	"6Unpack a tar stream from standard input in a container \x02\x12[\n" +
+	"\bGetFiles\x10\x83\x01\x1aL\xea\xfa\x1bH\n" +
+	"<Write a container's files to standard output as a tar stream\x10\x01 \x01*\x04data\x12:\n" +
+	"\x06Events\x10\x8c\x01\x1a-\xea\xfa\x1b)\n" +
+	"!Follow what happens to containers\x10\x01\x18\x01 \x01\x12>\n" +
+	"\tPullImage\x10\x96\x01\x1a.\xea\xfa\x1b*\n" +
+	"&Bring an image into the server's store \x01\x121\n" +
 	"\n" +
-	"\x06Create\x10\v\x12\b\n" +
-	"\x04Stop\x10\f\x12\v\n" +
-	"\aDestroy\x10\r\x12\b\n" +
-	"\x04Info\x10\x0e\x12\t\n" +
-	"\x05Spawn\x10\x15\x12\b\n" +
-	"\x04Link\x10\x16\x12\a\n" +
-	"\x03Run\x10\x17\x12\n" +
-	"\n" +
-	"\x06Stream\x10\x18\x12\t\n" +
-	"\x05NetIn\x10\x1f\x12\n" +
-	"\n" +
-	"\x06NetOut\x10 \x12\n" +
-	"\n" +
-	"\x06CopyIn\x10)\x12\v\n" +
-	"\aCopyOut\x10*\x12\x0f\n" +
-	"\vLimitMemory\x103\x12\r\n" +
-	"\tLimitDisk\x104\x12\x12\n" +
-	"\x0eLimitBandwidth\x105\x12\f\n" +
-	"\bLimitCpu\x106\x12\b\n" +
-	"\x04Ping\x10[\x12\b\n" +
-	"\x04List\x10\\\x12\b\n" +
-	"\x04Echo\x10]\x12\t\n" +
-	"\x05Hello\x10d\x12\f\n" +
-	"\bFeatures\x10e\x12\b\n" +
-	"\x04Exec\x10n\x12\n" +
-	"\n" +
-	"\x06Attach\x10o\x12\t\n" +
-	"\x05Input\x10p\x12\n" +
-	"\n" +
-	"\x06Resize\x10q\x12\n" +
-	"\n" +
-	"\x06Signal\x10r\x12\x0f\n" +
-	"\vNetInRemove\x10x\x12\r\n" +
-	"\tLimitPids\x10y\x12\t\n" +
-	"\x05Pause\x10z\x12\n" +
-	"\n" +
-	"\x06Resume\x10{\x12\r\n" +
-	"\tSetLabels\x10|\x12\x10\n" +
-	"\fSetGraceTime\x10}\x12\f\n" +
-	"\bBulkInfo\x10~\x12\f\n" +
-	"\bCapacity\x10\x7f\x12\r\n" +
-	"\bPutFiles\x10\x82\x01\x12\r\n" +
-	"\bGetFiles\x10\x83\x01\x12\v\n" +
-	"\x06Events\x10\x8c\x01\x12\x0e\n" +
-	"\tPullImage\x10\x96\x01\x12\x0f\n" +
-	"\n" +
-	"ListImages\x10\x97\x01\x12\x10\n" +
-	"\vRemoveImage\x10\x98\x01\"[\n" +
+	"ListImages\x10\x97\x01\x1a \xea\xfa\x1b\x1c\n" +
+	"\x18List the server's images\x10\x01\x12>\n" +
+	"\vRemoveImage\x10\x98\x01\x1a,\xea\xfa\x1b(\n" +
+	"&Remove an image that no container uses\"\x89\x01\n" +
 	"\rErrorResponse\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\tR\x04data\x12\x1c\n" +
-	"\tbacktrace\x18\x03 \x03(\tR\tbacktrace\"\r\n" +
+	"\tbacktrace\x18\x03 \x03(\tR\tbacktrace\x12\x12\n" +
+	"\x04code\x18d \x01(\tR\x04code\x12\x18\n" +
+	"\asubject\x18e \x01(\tR\asubject\"\r\n" +
 	"\vPingRequest\"\x0e\n" +
 	"\fPingResponse\"'\n" +
 	"\vEchoRequest\x12\x18\n" +

@@ -88,8 +88,19 @@ type classified struct {
 func (c *classified) Unwrap() error { return c.error }
 
 func (c *classified) Is(target error) bool {
+	if s, ok := target.(*sentinel); ok { //nolint:errorlint // Is compares one link of a chain
+		return (s.class.Kind == "" || s.class.Kind == c.class.Kind) && (s.class.Subject == "" || s.class.Subject == c.class.Subject)
+	}
 	return target == c.class.Kind || target == c.class.Subject
 }
+
+// Sentinel returns a target for [errors.Is] that matches every error of this
+// class. An empty kind or subject matches any. It is itself of the class.
+func (c Class) Sentinel(text string) error { return &sentinel{&classified{errors.New(text), c}} }
+
+type sentinel struct{ *classified }
+
+func (s *sentinel) Unwrap() error { return s.classified }
 
 // ClassOf returns the outermost class that err was given. An error that has
 // none is internal, unless it says that the host ran out of something.

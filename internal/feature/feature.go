@@ -1,7 +1,6 @@
 package feature
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,16 +8,14 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
-// ErrUnsupported begins the text of every refusal for want of a feature, which
-// is how clients recognise one.
-var ErrUnsupported = errors.New("unsupported feature")
-
 // Unsupported returns the refusal for features that cannot be used, and why not.
+// Clients without error codes recognise it by its first two words.
 func Unsupported(missing compat.Features, reason string) error {
-	return fmt.Errorf("%w %s: %s", ErrUnsupported, missing, reason)
+	return fault.Unsupported.Of(fault.Feature).Errorf("unsupported feature %s: %s", missing, reason)
 }
 
 func where(keep func(declaration) bool) compat.Features {
@@ -75,6 +72,12 @@ func IsImage(rootfs string) bool {
 	return slices.ContainsFunc([]string{"docker://", "oci:", "docker-archive:"}, func(scheme string) bool {
 		return strings.HasPrefix(rootfs, scheme)
 	})
+}
+
+// OfRequest returns the features beyond the legacy set that every request of a
+// type needs.
+func OfRequest(t proto.Message_Type) compat.Features {
+	return where(func(d declaration) bool { return slices.Contains(d.requests, t) })
 }
 
 // UsedBy returns the features beyond the legacy set that a request needs.

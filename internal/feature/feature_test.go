@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -136,7 +137,7 @@ func TestBothSidesOfANegotiationAgree(t *testing.T) {
 			if err != nil || !maps.Equal(ours, client.Supported.Intersect(server.Supported)) {
 				t.Fatalf("got %v, %v", ours, err)
 			}
-		} else if !errors.Is(err, ErrUnsupported) || !strings.HasPrefix(err.Error(), "unsupported feature "+missing.String()) {
+		} else if !errors.Is(err, fault.Unsupported) || !strings.HasPrefix(err.Error(), "unsupported feature "+missing.String()) {
 			t.Fatalf("got %v, want a refusal that names %v", err, missing)
 		}
 	})

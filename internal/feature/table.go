@@ -24,6 +24,8 @@ const (
 	FileStreams  compat.ID = 14
 	Events       compat.ID = 15
 	Metrics      compat.ID = 16
+	ErrorCodes   compat.ID = 21
+	ContainerIDs compat.ID = 22
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -74,4 +76,6 @@ var table = []declaration{
 	{id: FileStreams, name: "file-streams", requests: types{proto.Message_PutFiles, proto.Message_GetFiles}},
 	{id: Events, name: "events", requests: types{proto.Message_Events}},
 	{id: Metrics, name: "metrics"},
+	{id: ErrorCodes, name: "error-codes"},
+	{id: ContainerIDs, name: "container-ids"},
 }

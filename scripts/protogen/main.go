@@ -29,7 +29,7 @@ func generate() error {
 		return err
 	}
 	compiler := protocompile.Compiler{
-		Resolver:       &protocompile.SourceResolver{},
+		Resolver:       protocompile.WithStandardImports(&protocompile.SourceResolver{}),
 		SourceInfoMode: protocompile.SourceInfoStandard,
 	}
 	files, err := compiler.Compile(context.Background(), sources...)
@@ -59,14 +59,21 @@ func generate() error {
 		return err
 	}
 	for _, file := range plugin.Files {
-		gengo.GenerateFile(plugin, file)
+		if file.Generate {
+			gengo.GenerateFile(plugin, file)
+		}
 	}
 	response := plugin.Response()
 	if response.Error != nil {
 		return errors.New(response.GetError())
 	}
 	for _, file := range response.GetFile() {
-		if err := os.WriteFile(filepath.Base(file.GetName()), []byte(file.GetContent()), 0o644); err != nil {
+		// The name is the file's import path, so it is relative to that of package proto.
+		path, err := filepath.Rel("github.com/warden/warden/proto", file.GetName())
+		if err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(file.GetContent()), 0o644); err != nil {
 			return err
 		}
 	}
