@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -16,19 +17,14 @@ const (
 	getFilesData protowire.Number = 1
 )
 
-var bulkFields = map[proto.Message_Type][]protowire.Number{
-	proto.Message_Stream:   {streamData},
-	proto.Message_Attach:   {attachStdout, attachStderr},
-	proto.Message_GetFiles: {getFilesData},
-}
-
-// A bulk holds those fields of a frame by number, until the next frame is read.
-// Decoding would copy them, and a stream's time would go to collecting garbage.
-type bulk [3][]byte
+// A bulk holds the data fields of a frame, indexed by field number. They point
+// into the read buffer and are valid until the next frame is read. Decoding would
+// copy them, and a fast stream would spend its time collecting that garbage.
+type bulk [requests.MaxDataField + 1][]byte
 
 // cutBulk takes the bulk fields out of an envelope's payload.
 func cutBulk(envelope *proto.Message) (data bulk) {
-	wanted := bulkFields[envelope.GetType()]
+	wanted := requests.Of(envelope.GetType()).DataFields
 	if wanted == nil {
 		return data
 	}

@@ -11,15 +11,15 @@
 // that it names. A Client keeps its connections for reuse, so it holds
 // containers until [Client.CloseIdle] or [Client.Close]. The hold is no
 // guarantee: cancelling a request closes that request's connection. Create a
-// container that must stay with NeverReap.
+// container with NeverReap if it must outlive its connections.
 package client
 
 import (
 	"context"
-	"fmt"
 	"net"
-	"sync"
 
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -34,12 +34,8 @@ const DefaultSocket = "/tmp/warden.sock"
 // Cancelling a request's context ends the wait for it, not its effect: a job
 // runs on.
 type Client struct {
-	dial func(context.Context) (net.Conn, error)
-
-	mu     sync.Mutex // guards the fields below
-	open   map[*conn]struct{}
-	idle   []*conn // the most recently used last
-	closed bool
+	*pool
+	containerID string
 }
 
 // New returns a client of the server at a Unix socket. It does not connect yet.
@@ -52,17 +48,26 @@ func New(socket string) *Client {
 // NewWithDialer returns a client that gets its connections from dial, such as
 // over TLS. Every call of dial must reach the same server.
 func NewWithDialer(dial func(context.Context) (net.Conn, error)) *Client {
-	return &Client{dial: dial, open: map[*conn]struct{}{}}
+	return &Client{pool: &pool{dial: dial, open: map[*conn]struct{}{}}}
+}
+
+// WithContainerID returns a client whose requests for a container fail with
+// [ErrUnknownHandle] unless the container has the given id. Use it to act on a
+// handle later, when the handle may have passed to another container. Create,
+// Info, BulkInfo and events tell the id.
+//
+// An empty id sets no condition. Neither does any id on a server that lacks the
+// feature container-ids, which tells no ids. The two clients share their
+// connections, so closing one closes both.
+func (c *Client) WithContainerID(id string) *Client {
+	return &Client{pool: c.pool, containerID: id}
 }
 
 // Do sends any request that is answered by a single frame, and returns the
 // response of its type. The others have methods of their own.
 func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, error) {
-	switch request.(type) {
-	case *proto.HelloRequest, *proto.StreamRequest, *proto.AttachRequest, *proto.EventsRequest,
-		*proto.PutFilesRequest, *proto.GetFilesRequest, *proto.PullImageRequest:
-		t, _ := proto.TypeOf(request) // these are all known
-		return nil, fmt.Errorf("a %s request cannot be sent with Do; use Client.%[1]s", t)
+	if spec := requests.For(request); spec.Stream != requests.NoStream || spec.Handshake {
+		return nil, fault.Invalid.Errorf("a %s request cannot be sent with Do; use Client.%[1]s", spec.Type)
 	}
 	return call[proto.Payload](ctx, c, request)
 }
@@ -83,7 +88,7 @@ func call[R proto.Payload](ctx context.Context, c *Client, request proto.Payload
 	return follow(ctx, c, request, func(R, bulk) (bool, error) { return true, nil })
 }
 
-// send is call for a response that says nothing.
+// send sends a request whose response has no fields.
 func send(ctx context.Context, c *Client, request proto.Payload) error {
 	_, err := call[proto.Payload](ctx, c, request)
 	return err

@@ -15,6 +15,7 @@ import (
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/internal/testing/fakeserver"
 	"github.com/warden/warden/proto"
 )
@@ -65,15 +66,15 @@ func pendingLink(ctx context.Context, t *testing.T, c *client.Client, server *fa
 	return result
 }
 
-func TestEveryRequestHasAMethod(t *testing.T) {
-	for _, name := range proto.Message_Type_name {
-		if _, ok := reflect.TypeFor[*client.Client]().MethodByName(strings.Replace(name, "Cpu", "CPU", 1)); !ok && name != "Error" {
-			t.Errorf("no method for %s", name)
+func TestWhatDoCannotSendHasAMethod(t *testing.T) {
+	for _, spec := range requests.All() {
+		if _, ok := reflect.TypeFor[*client.Client]().MethodByName(spec.Type.String()); !ok && (spec.Stream != requests.NoStream || spec.Handshake) {
+			t.Errorf("no method for %s", spec.Type)
 		}
 	}
 }
 
-func TestRefusalsAreClassified(t *testing.T) {
+func TestRefusalsWithoutCodesAreClassified(t *testing.T) {
 	texts := map[error]string{
 		client.ErrUnknownHandle: "unknown handle",
 		client.ErrNoSuchJob:     "no such job",
@@ -83,7 +84,7 @@ func TestRefusalsAreClassified(t *testing.T) {
 		client.ErrNoNetwork:     "Could not acquire network",
 		client.ErrUnsupported:   feature.Unsupported(feature.Of(feature.Pause), "it is disabled").Error(),
 		client.ErrReadOnly:      "read-only: the depot is newer",
-		nil:                     "rootfs /no such job not found",
+		nil:                     "open /no such job: input/output error",
 	}
 	c, server := connect(t, fakeserver.Current(func(request proto.Payload) []proto.Payload {
 		return []proto.Payload{refusal(request.(*proto.EchoRequest).GetMessage())}

@@ -8,6 +8,10 @@ import (
 
 	protobuf "google.golang.org/protobuf/proto"
 
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/frame"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -19,32 +23,34 @@ type exchange struct {
 	kind    proto.Message_Type
 	unwatch func() bool
 	data    bulk // of the latest response
-	// complete means that the server owes no frame and awaits none.
+	// complete means that neither side has more frames to send for the request.
 	complete bool
 }
 
 // A source supplies a connection that can carry a request.
 type source func(context.Context, proto.Payload) (*conn, error)
 
-// frameBuffers spares a stream of Input requests an allocation for each piece.
+// frameBuffers saves an allocation for each piece in a stream of Input requests.
 var frameBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // begin sends a request. The caller must end the exchange.
 func (c *Client) begin(ctx context.Context, request proto.Payload, from source) (*exchange, error) {
 	buffer := frameBuffers.Get().(*[]byte)
 	defer frameBuffers.Put(buffer)
-	kind, frame, err := encode((*buffer)[:0], request)
-	if err != nil {
+	spec, containerID := requests.For(request), ""
+	if spec.Target == requests.Container {
+		containerID = c.containerID
+	}
+	if err := check(request, containerID); err != nil {
 		return nil, err
 	}
-	*buffer = frame
 	for ctx.Err() == nil {
 		cn, err := from(ctx, request)
 		if err != nil {
 			return nil, err
 		}
-		x := c.watch(ctx, cn, kind)
-		if err = x.write(frame); err == nil {
+		x := c.watch(ctx, cn, spec.Type)
+		if err = x.send(buffer, request, containerID); err == nil {
 			return x, nil
 		}
 		x.end()
@@ -61,25 +67,37 @@ func (c *Client) watch(ctx context.Context, cn *conn, kind proto.Message_Type) *
 	return &exchange{ctx: ctx, client: c, conn: cn, kind: kind, unwatch: context.AfterFunc(ctx, cn.close)}
 }
 
-// encode checks a request and appends its frame to b.
-func encode(b []byte, request proto.Payload) (proto.Message_Type, []byte, error) {
+// check refuses what no server would accept, before a connection is made for it.
+func check(request proto.Payload, containerID string) error {
 	kind, err := proto.TypeOf(request)
 	if err != nil {
-		return 0, nil, err
+		return fault.Invalid.Wrap(err)
 	}
 	if name := request.ProtoReflect().Descriptor().Name(); !strings.HasSuffix(string(name), "Request") {
-		return 0, nil, fmt.Errorf("%s is not a request", name)
+		return fault.Invalid.Errorf("%s is not a request", name)
 	}
-	const envelopeOverhead = 8 // two tags, the type and the payload's length
-	if size := protobuf.Size(request) + envelopeOverhead; size > proto.MaxRequestSize {
-		return 0, nil, fmt.Errorf("%w: the %s request has %d bytes and the limit is %d", proto.ErrFrameTooLarge, kind, size, proto.MaxRequestSize)
+	if err := protobuf.CheckInitialized(request); err != nil {
+		return fault.Invalid.Errorf("encode %s: %w", kind, err)
 	}
-	frame, err := proto.AppendFrame(b, request)
-	return kind, frame, err
+	if size := frame.EnvelopeSize(int32(kind), containerID, protobuf.Size(request)); size > proto.MaxRequestSize {
+		return fault.Invalid.Errorf("%w: the %s request has %d bytes and the limit is %d", proto.ErrFrameTooLarge, kind, size, proto.MaxRequestSize)
+	}
+	return nil
 }
 
-func (x *exchange) write(frame []byte) error {
-	if _, err := x.conn.socket.Write(frame); err != nil {
+// send encodes a request in buffer and writes it.
+func (x *exchange) send(buffer *[]byte, request proto.Payload, containerID string) (err error) {
+	if !x.conn.features.Has(feature.ContainerIDs) {
+		containerID = ""
+	}
+	if *buffer, err = frame.Append((*buffer)[:0], int32(x.kind), containerID, request); err != nil {
+		return err
+	}
+	return x.write(*buffer)
+}
+
+func (x *exchange) write(b []byte) error {
+	if _, err := x.conn.socket.Write(b); err != nil {
 		return x.client.explain(x.ctx, ErrDisconnected, err)
 	}
 	return nil
@@ -102,12 +120,12 @@ func receive[R proto.Payload](x *exchange) (R, error) {
 	}
 	if refusal, ok := response.(*proto.ErrorResponse); ok {
 		x.complete = true
-		return none, &Error{Message: refusal.GetMessage(), Advice: refusal.GetData()}
+		return none, newError(refusal.GetMessage(), refusal.GetData(), refusal.GetCode(), refusal.GetSubject())
 	}
 	return response.(R), nil // the type number has been checked
 }
 
-// end keeps the connection for another request if it is fit for one.
+// end keeps the connection for another request if this one has finished cleanly.
 func (x *exchange) end() {
 	if x.unwatch() && x.complete {
 		x.client.release(x.conn)

@@ -12,13 +12,13 @@ func (c *Client) ListImages(ctx context.Context) ([]*proto.Image, error) {
 	return response.GetImages(), err
 }
 
-// RemoveImage removes an image that no container stands on.
+// RemoveImage removes an image that no container uses.
 func (c *Client) RemoveImage(ctx context.Context, reference string) error {
 	return send(ctx, c, &proto.RemoveImageRequest{Reference: &reference})
 }
 
 // PullImage brings docker://REF, oci:DIR or docker-archive:FILE into the server's
-// store; paths are the server's. Unless it is nil, progress hears of each layer.
+// store; paths are the server's. Unless it is nil, progress is called for each layer.
 func (c *Client) PullImage(ctx context.Context, reference string, progress func(*proto.PullImageResponse)) (*proto.Image, error) {
 	last, err := follow(ctx, c, &proto.PullImageRequest{Reference: &reference}, func(frame *proto.PullImageResponse, _ bulk) (bool, error) {
 		if frame.Image == nil && progress != nil {

@@ -5,12 +5,23 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"sync"
 
 	"github.com/warden/warden/proto"
 )
 
 // maxIdle bounds what a burst of requests leaves open on the server.
 const maxIdle = 64
+
+// A pool holds the connections to one server.
+type pool struct {
+	dial func(context.Context) (net.Conn, error)
+
+	mu     sync.Mutex // guards the fields below
+	open   map[*conn]struct{}
+	idle   []*conn // the most recently used last
+	closed bool
+}
 
 // CloseIdle closes the connections that no request is using, which lets the
 // grace time of their containers run. The client stays usable.
@@ -78,7 +89,7 @@ func (c *Client) connect(ctx context.Context, request proto.Payload) (*conn, err
 	return cn, nil
 }
 
-// dialTracked opens a connection that Close will find.
+// dialTracked opens a connection and records it, so that Close can close it.
 func (c *Client) dialTracked(ctx context.Context) (*conn, error) {
 	if err := c.interruption(ctx); err != nil {
 		return nil, err

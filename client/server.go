@@ -36,7 +36,7 @@ func (c *Client) List(ctx context.Context, labels ...*proto.Label) ([]string, er
 }
 
 // BulkInfo reports on many containers at once, without naming them for their
-// grace time. A nil request asks about all.
+// grace time. A nil request asks about all. [EntryError] tells why an entry has no Info.
 func (c *Client) BulkInfo(ctx context.Context, request *proto.BulkInfoRequest) ([]*proto.BulkInfoResponse_Entry, error) {
 	response, err := call[*proto.BulkInfoResponse](ctx, c, request)
 	return response.GetContainers(), err

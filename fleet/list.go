@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -98,7 +99,12 @@ func (c *Client) bulkInfoOf(ctx context.Context, request *proto.BulkInfoRequest)
 }
 
 func failedEntry(handle string, err error) *proto.BulkInfoResponse_Entry {
-	return &proto.BulkInfoResponse_Entry{Handle: &handle, Error: new(err.Error())}
+	class := fault.ClassOf(err)
+	entry := &proto.BulkInfoResponse_Entry{Handle: &handle, Error: new(err.Error()), ErrorCode: new(string(class.Kind))}
+	if class.Subject != "" {
+		entry.ErrorSubject = new(string(class.Subject))
+	}
+	return entry
 }
 
 func (c *Client) capacity(ctx context.Context) (*proto.CapacityResponse, error) {

@@ -10,6 +10,7 @@ import (
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fleet/records"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -69,7 +70,8 @@ func (c *Client) locate(ctx context.Context, handle string) (records.Location, e
 //   - List has the handles of [Client.List], but leaves out those on
 //     unreachable hosts when it selects by label.
 //   - BulkInfo covers all hosts. A container on an unreachable host has an
-//     error that begins "unreachable", whatever labels were asked for.
+//     error that is [client.ErrUnavailable] and begins "unreachable", whatever
+//     labels were asked for.
 //   - Capacity is the sum over the hosts that answer.
 //   - Ping and Echo go to the first host that answers.
 //
@@ -84,12 +86,15 @@ func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, 
 		return payload(c.bulkInfo(ctx, r))
 	case *proto.CapacityRequest:
 		return payload(c.capacity(ctx))
-	case *proto.PingRequest, *proto.EchoRequest:
-		return c.askAny(ctx, r)
-	case interface{ GetHandle() string }:
-		return c.forward(ctx, r.GetHandle(), request)
 	}
-	return nil, fmt.Errorf("%s concerns one host, not a fleet", request.ProtoReflect().Descriptor().Name())
+	switch requests.For(request).Target {
+	case requests.Container:
+		return c.forward(ctx, requests.Handle(request), request)
+	case requests.AnyServer:
+		return c.askAny(ctx, request)
+	default:
+		return nil, fault.Invalid.Errorf("%s concerns one host, not a fleet", request.ProtoReflect().Descriptor().Name())
+	}
 }
 
 // payload keeps a nil pointer from becoming a non-nil interface.
@@ -129,8 +134,8 @@ func (c *Client) askAny(ctx context.Context, request proto.Payload) (proto.Paylo
 }
 
 var (
-	errUnknownHandle = &client.Error{Message: client.ErrUnknownHandle.Error()}
-	errNoHost        = fault.New("no host of the fleet is up", "see: wardenctl fleet status")
+	errUnknownHandle = &client.Error{Message: client.ErrUnknownHandle.Error(), Code: string(fault.NotFound), Subject: string(fault.Container)}
+	errNoHost        = fault.Unavailable.New("no host of the fleet is up", "see: wardenctl fleet status")
 	errDown          = fmt.Errorf("%w: it is down or cut off from etcd", client.ErrUnreachable)
 )
 
@@ -143,7 +148,7 @@ func unreachable(host string, cause error) error {
 func blame(host string, err error) error {
 	switch {
 	case isRejection(err):
-		return fault.Advise(fmt.Errorf("host %q: %w", host, err), "hosts and clients need current certificates of one CA")
+		return fault.Advise(fault.Denied.Errorf("host %q: %w", host, err), "hosts and clients need current certificates of one CA")
 	case errors.Is(err, client.ErrUnreachable):
 		return unreachable(host, err)
 	case errors.Is(err, client.ErrDisconnected):
