@@ -26,7 +26,7 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		flags.VarP(long.Value, alias.name, alias.letter, long.Usage)
 		long.Hidden = true
 	}
-	flags.Func("image", "stand on this `IMAGE`, such as debian:12; short for --rootfs docker://IMAGE", func(reference string) error {
+	flags.Func("image", "use this `IMAGE`, such as debian:12; short for --rootfs docker://IMAGE", func(reference string) error {
 		request.Rootfs = new(qualified(reference))
 		return nil
 	})
@@ -47,6 +47,9 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		if err != nil {
 			return err
 		}
+		if !s.json {
+			response.ContainerId = nil // scripts take the only line for the handle
+		}
 		if err := s.printResponse(response); err != nil {
 			return err
 		}
@@ -57,7 +60,8 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 	}
 }
 
-// mentionReaping saves a newcomer from a container that vanishes over lunch.
+// mentionReaping warns that the container will be destroyed after its grace time,
+// which a newcomer does not expect.
 func (s *session) mentionReaping(ctx context.Context, handle string) {
 	grace, err := ask[*proto.SetGraceTimeResponse](ctx, s, &proto.SetGraceTimeRequest{Handle: &handle})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	protobuf "google.golang.org/protobuf/proto"
 
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/testing/fakeserver"
 	"github.com/warden/warden/proto"
 )
@@ -35,8 +36,11 @@ func typed(t *testing.T, server *fakeserver.Server, line, stdin string) outcome 
 	return outcome{status, stdout.String(), stderr.String()}
 }
 
+// answering returns a server that answers every request with frames. It tells no
+// container ids, so that commands do not begin with an Info.
 func answering(t *testing.T, frames ...proto.Payload) *fakeserver.Server {
-	return fakeserver.Start(t, fakeserver.Current(fakeserver.Reply(frames...)))
+	features := feature.All().Minus(feature.Of(feature.ContainerIDs))
+	return fakeserver.Start(t, fakeserver.Speaking(features, fakeserver.Reply(frames...)))
 }
 
 func (got outcome) must(t *testing.T, want outcome) {
@@ -156,10 +160,10 @@ func TestEveryCommandIsDocumented(t *testing.T) {
 
 func TestExamplesReachTheServer(t *testing.T) {
 	server := answering(t, &proto.ErrorResponse{Message: new("enough")})
-	for kind, about := range catalog {
+	for _, about := range catalog {
 		for _, example := range about.examples {
 			example, _, _ = strings.Cut(strings.ReplaceAll(example, " >", " <"), " <")
-			if got := typed(t, server, example, "input"); !strings.HasSuffix(got.stderr, ": enough\n") && kind != proto.Message_Hello {
+			if got := typed(t, server, example, "input"); !strings.Contains(got.stderr, "enough") {
 				t.Errorf("%s: %#v", example, got)
 			}
 		}
@@ -263,7 +267,8 @@ func TestSeveralHandlesGoOnPastAFailure(t *testing.T) {
 		}
 		return echoing(request)
 	}))
-	typed(t, server, "stop a gone b --kill --json", "").must(t, outcome{1, "{}\n{}\n", "wardenctl: gone: unknown handle\n  see ps\n"})
+	typed(t, server, "stop a gone b --kill --json", "").must(t, outcome{1, "{}\n{}\n",
+		`{"error":{"code":"not_found","subject":"container","message":"gone: unknown handle","advice":"see ps"}}` + "\n"})
 }
 
 func TestSocketFlagWinsOverTheEnvironment(t *testing.T) {

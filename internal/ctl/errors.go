@@ -9,6 +9,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
@@ -22,6 +23,14 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 // signalled is added to a signal's number to make a status, as shells do.
 const signalled = 128
 
+// A failure is an error as --json prints it.
+type failure struct {
+	Code    fault.Kind    `json:"code"`
+	Subject fault.Subject `json:"subject,omitempty"`
+	Message string        `json:"message"`
+	Advice  string        `json:"advice,omitempty"`
+}
+
 // report prints err with its advice and returns the status to exit with.
 func (s *session) report(err error) int {
 	if err == nil {
@@ -33,24 +42,43 @@ func (s *session) report(err error) int {
 	if errors.Is(err, context.Canceled) {
 		return signalled + int(syscall.SIGINT)
 	}
-	text, advice := err.Error(), s.advice(err)
-	// Cobra puts its suggestions on further lines of the error.
-	if cause, names, ok := strings.Cut(text, "\n\nDid you mean this?\n"); ok && strings.HasPrefix(text, "unknown command") {
-		text, advice = cause, "did you mean "+strings.Join(strings.Fields(names), " or ")+"?"
+	class, advice := classOf(err), s.advice(err)
+	if s.json {
+		// There is nowhere to report a failure to write to standard error.
+		_ = writeJSON(s.stderr, map[string]failure{"error": {class.Kind, class.Subject, err.Error(), advice}})
+		return 1
 	}
-	s.notef("wardenctl: %s", text)
+	s.notef("wardenctl: %s", err)
 	if advice != "" {
 		s.notef("  %s", advice)
 	}
 	return 1
 }
 
+// classOf also classifies the errors of wardenctl's own files and socket. Unlike
+// the server's files, those are the user's to put right.
+func classOf(err error) fault.Class {
+	class := fault.ClassOf(err)
+	switch {
+	case errors.Is(err, client.ErrUnreachable) && errors.Is(err, fs.ErrPermission):
+		return fault.Denied.Of("")
+	case class.Kind != fault.Internal:
+		return class
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.NotFound.Of(fault.File)
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		return fault.Denied.Of(fault.File)
+	case errors.Is(err, fs.ErrExist):
+		return fault.AlreadyExists.Of(fault.File)
+	case errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.EISDIR):
+		return fault.Invalid.Of(fault.File)
+	}
+	return class
+}
+
 func (s *session) advice(err error) string {
 	if advice := fault.Advice(err); advice != "" {
 		return advice
-	}
-	if refusal, ok := errors.AsType[*client.Error](err); ok {
-		return refusal.Advice
 	}
 	switch unreachable := errors.Is(err, client.ErrUnreachable) && s.fleetURL == ""; {
 	case unreachable && errors.Is(err, fs.ErrPermission):
@@ -61,13 +89,32 @@ func (s *session) advice(err error) string {
 	return ""
 }
 
+// A badCommandLine is a mistake in the command line.
+type badCommandLine struct{ error }
+
+func (b badCommandLine) Unwrap() error { return b.error }
+
 // usageError points from a mistake in the command line to the help.
 func usageError(cmd *cobra.Command, err error) error {
 	advice := fmt.Sprintf("see '%s --help'", cmd.CommandPath())
-	if strings.HasPrefix(err.Error(), "unknown flag") && strings.Contains(err.Error(), "[") {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && strings.Contains(unknown.GetSpecifiedName(), "[") {
 		advice = "indexes start at 0 and leave no gaps; " + advice
 	}
-	return fault.Advise(err, advice)
+	return badCommandLine{fault.Advise(fault.Invalid.Wrap(err), advice)}
+}
+
+// unknownCommand returns the error for words that name no command, else nil.
+func unknownCommand(root *cobra.Command, words []string) error {
+	_, _, err := root.Find(words)
+	if err == nil {
+		return nil
+	}
+	if i := commandIndex(root, words); i >= 0 {
+		if similar := root.SuggestionsFor(words[i]); len(similar) > 0 {
+			return badCommandLine{fault.Invalid.New(err.Error(), "did you mean "+strings.Join(similar, " or ")+"?")}
+		}
+	}
+	return usageError(root, err)
 }
 
 // onHost says which host of a fleet an error comes from.

@@ -135,7 +135,7 @@ func (s *session) removeImage(ctx context.Context, request *proto.RemoveImageReq
 	removed := false
 	err := s.eachHost(ctx, func(_ string, host *client.Client) error {
 		err := host.RemoveImage(ctx, qualified(request.GetReference()))
-		if refusal, ok := errors.AsType[*client.Error](err); ok && strings.HasSuffix(refusal.Message, " not found") {
+		if errors.Is(err, client.ErrNotFound) {
 			absent = err
 			return nil
 		}

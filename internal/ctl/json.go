@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"io"
 	"unicode"
 	"unicode/utf16"
 
@@ -12,12 +13,14 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-// printJSON prints value on one line, or indented on a terminal.
-func (s *session) printJSON(value any) error {
+func (s *session) printJSON(value any) error { return writeJSON(s.stdout, value) }
+
+// writeJSON writes value on one line, or indented on a terminal.
+func writeJSON(w io.Writer, value any) error {
 	var encoded bytes.Buffer
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	if isTerminal(s.stdout) {
+	if isTerminal(w) {
 		encoder.SetIndent("", "  ")
 	}
 	if err := encoder.Encode(value); err != nil {
@@ -34,7 +37,7 @@ func (s *session) printJSON(value any) error {
 			fmt.Fprintf(&safe, `\u%04x`, unit)
 		}
 	}
-	_, err := safe.WriteTo(s.stdout)
+	_, err := safe.WriteTo(w)
 	return err
 }
 

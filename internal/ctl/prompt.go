@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -45,7 +46,7 @@ func (s *session) script(ctx context.Context) (failed error) {
 		}
 	}
 	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		return fmt.Errorf("a line of the script is longer than %s", formatSize(proto.MaxRequestSize))
+		return fault.Invalid.Errorf("a line of the script is longer than %s", formatSize(proto.MaxRequestSize))
 	} else if err != nil {
 		return fmt.Errorf("read commands: %w", err)
 	}
@@ -57,7 +58,7 @@ func (s *session) runLine(ctx context.Context, line string) (status int, leave b
 	args, err := splitWords(line)
 	switch {
 	case err != nil:
-		return s.report(err), s.exitOnError
+		return s.report(fault.Invalid.Wrap(err)), s.exitOnError
 	case len(args) > 0 && args[0] == "wardenctl": // pasted from the help
 		args = args[1:]
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -116,10 +117,8 @@ func (s *session) infoOneByOne(ctx context.Context, labels []*proto.Label) (*pro
 		entry.Info, err = ask[*proto.InfoResponse](ctx, s, &proto.InfoRequest{Handle: &handle})
 		if errors.Is(err, client.ErrUnknownHandle) {
 			continue // destroyed since the List
-		} else if refusal, ok := errors.AsType[*client.Error](err); ok {
-			entry.Error = &refusal.Message
-		} else if errors.Is(err, client.ErrUnreachable) && s.fleetURL != "" {
-			entry.Error = new("unreachable: " + err.Error())
+		} else if errors.As(err, new(*client.Error)) || errors.Is(err, client.ErrUnreachable) && s.fleetURL != "" {
+			entry.Error, entry.ErrorCode = new(err.Error()), new(string(fault.ClassOf(err).Kind))
 		} else if err != nil {
 			return nil, err
 		}
@@ -146,7 +145,7 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 		Pids:      details.GetPids(),
 		Labels:    map[string]string{},
 	}
-	if strings.HasPrefix(c.Error, "unreachable") { // its host in the fleet is lost
+	if errors.Is(client.EntryError(entry), client.ErrUnavailable) { // its host in the fleet is lost
 		c.State = "unreachable"
 	}
 	limit := memory.GetHierarchicalMemoryLimit()

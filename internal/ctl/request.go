@@ -13,6 +13,7 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -32,12 +33,11 @@ type requestCommand struct {
 // requestCommands returns a command for each request of the protocol.
 func (s *session) requestCommands(args []string) []*cobra.Command {
 	var commands []*cobra.Command
-	for number := range proto.Message_Type_name {
-		if kind := proto.Message_Type(number); kind != proto.Message_Error {
-			cmd := s.commandFor(kind, snakeCase(kind.String()), args)
-			cmd.Hidden = catalog[kind].hidden
-			commands = append(commands, cmd)
-		}
+	for _, spec := range requests.All() {
+		cmd := s.commandFor(spec.Type, snakeCase(spec.Type.String()), args)
+		cmd.Hidden = catalog[spec.Type].hidden
+		cmd.GroupID = cmp.Or(groupsByFile[spec.File], groupServer)
+		commands = append(commands, cmd)
 	}
 	return commands
 }
@@ -47,25 +47,29 @@ func (s *session) commandFor(kind proto.Message_Type, name string, args []string
 	if err != nil {
 		panic(err) // every type but Error has a request
 	}
-	about := catalog[kind]
+	spec, about := requests.Of(kind), catalog[kind]
 	c := &requestCommand{request: request, Command: &cobra.Command{
 		Use:     name,
-		Short:   about.short,
-		GroupID: about.group,
+		Short:   spec.Summary,
 		Aliases: slices.Clone(about.aliases),
-		Example: examples(about.examples...),
 	}}
 	if dashed := strings.ReplaceAll(name, "_", "-"); dashed != name {
 		c.Aliases = append(c.Aliases, dashed)
 	}
 	c.Flags().SortFlags = false
 	c.Flags().SetNormalizeFunc(underscores)
-	c.bind(args, about.optional)
+	if !spec.Handshake { // the client fills that one in
+		c.bind(args, about.optional)
+	}
+	if spec.Target == requests.Container {
+		c.Flags().StringVar(&s.containerID, "container_id", "", "fail unless the container has this `ID`, as info shows it")
+	}
 	c.perform = func(ctx context.Context) error { return s.sendAndPrint(ctx, request) }
 	if about.several {
 		s.forSeveralHandles(c)
 	}
 	s.refine(c)
+	c.describe(spec, about.examples)
 	c.ValidArgsFunction = s.completeArguments(c, about.several)
 	s.completeFlags(c)
 	c.RunE = func(cmd *cobra.Command, arguments []string) error {
@@ -80,11 +84,23 @@ func (s *session) commandFor(kind proto.Message_Type, name string, args []string
 	return c.Command
 }
 
+// describe completes the help with examples, and with the features that the
+// server must have.
+func (c *requestCommand) describe(spec requests.Spec, lines []string) {
+	if len(lines) == 0 {
+		lines = []string{c.Use}
+	}
+	c.Example = examples(lines...)
+	for _, id := range spec.Features.IDs() {
+		c.Long = fmt.Sprintf("%s\n\nThe server must have the feature %s.", cmp.Or(c.Long, c.Short+"."), spec.Features[id])
+	}
+}
+
 // bind derives the flags and arguments from the request's fields.
 func (c *requestCommand) bind(args []string, optional string) {
 	fields := slices.DeleteFunc(fieldsOf(c.request.ProtoReflect().Descriptor()), func(field protoreflect.FieldDescriptor) bool {
 		// The client fills these in.
-		return field.Kind() == protoreflect.BytesKind || field.Name() == "end" || field.ContainingMessage().Name() == "HelloRequest"
+		return field.Kind() == protoreflect.BytesKind || field.Name() == "end"
 	})
 	bindFields(c.Flags(), args, "", fields, c.request.ProtoReflect)
 	for _, field := range fields {

@@ -5,6 +5,7 @@ package ctl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -38,13 +39,29 @@ func (s *session) execute(ctx context.Context, args []string) int {
 
 	s.completing = len(args) > 0 && strings.HasPrefix(args[0], cobra.ShellCompRequestCmd)
 	root := s.root(ctx, args)
-	root.SetArgs(withoutSeparator(root, args))
+	args = withoutSeparator(root, args)
+	root.SetArgs(args)
 	root.SetIn(s.stdin)
 	root.SetOut(s.stdout)
 	root.SetErr(s.stderr)
-	err := root.ExecuteContext(interruptible)
+	s.started = false
+	cmd, err := root.ExecuteContextC(interruptible)
 	s.interrupted = interruptible.Err() != nil
+	if err != nil && !s.started && !errors.As(err, new(badCommandLine)) {
+		err = cmp.Or(unknownCommand(root, args), usageError(cmd, err))
+	}
+	// Parsing stops at a mistake, and may not have come as far as --json.
+	if errors.As(err, new(badCommandLine)) && asksForJSON(args) {
+		s.json = true
+	}
 	return s.report(err)
+}
+
+func asksForJSON(args []string) bool {
+	if end := slices.Index(args, "--"); end >= 0 {
+		args = args[:end]
+	}
+	return slices.Contains(args, "--json") || slices.Contains(args, "--json=true")
 }
 
 // The groups of commands in the help.
@@ -75,7 +92,11 @@ that "exit" or Ctrl-D ends.`,
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		DisableAutoGenTag: true,
+		// unknownCommand gives the suggestions as advice, apart from the error's text.
+		DisableSuggestions:         true,
+		SuggestionsMinimumDistance: 2,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			s.started = true
 			s.resolveTarget(cmd)
 			if s.trace && !s.atPrompt && cmd.HasParent() {
 				s.printTrace(strings.Join(args[max(0, commandIndex(cmd.Root(), args)):], " "))
@@ -125,10 +146,7 @@ func refuseUnknownNames(root *cobra.Command, args []string) {
 	for _, parent := range root.Commands() {
 		if parent.Name() == "help" {
 			parent.Example = examples("help create")
-			parent.Args = func(_ *cobra.Command, topic []string) error {
-				_, _, err := root.Find(topic)
-				return err
-			}
+			parent.Args = func(_ *cobra.Command, topic []string) error { return unknownCommand(root, topic) }
 		}
 		if parent.HasSubCommands() && !parent.Runnable() {
 			parent.Args = cobra.NoArgs

@@ -2,16 +2,19 @@ package ctl
 
 import (
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"slices"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
-// A session is the surroundings of one command. Each line at the prompt runs in
-// a copy of the prompt's session, so its flags last for that line.
+// A session holds the streams and global flags of one command. Each line at the
+// prompt runs in a copy of the prompt's session, so its flags last for that line.
 type session struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
@@ -19,7 +22,12 @@ type session struct {
 	target
 	json, trace, exitOnError bool
 	atPrompt, completing     bool
+	// containerID is the id that --container_id requires of the command's container.
+	containerID string
 
+	// started means that cobra has accepted the command line. Its errors have no
+	// types, so an error before that is known to be a mistake only by this.
+	started bool
 	// interrupted means that INT or TERM arrived during the command.
 	interrupted bool
 
@@ -71,13 +79,36 @@ func (s *session) close() {
 	}
 }
 
-// host returns the server that has a container.
+// host returns a client for the container that has the handle now. If another
+// container takes the handle while the command runs, the client's requests fail
+// instead of reaching that one.
 func (s *session) host(ctx context.Context, handle string) (*client.Client, error) {
 	r, err := s.router(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return r.Host(ctx, handle)
+	host, err := r.Host(ctx, handle)
+	if err != nil {
+		return nil, err
+	}
+	id := s.containerID
+	hello, err := host.Hello(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case !feature.FromWire(hello.GetSupported()).Has(feature.ContainerIDs):
+		if id != "" {
+			return nil, feature.Unsupported(feature.Of(feature.ContainerIDs), "the server lacks it")
+		}
+	case id == "":
+		info, err := host.Info(ctx, handle)
+		// A container whose statistics cannot be read may still serve the command.
+		if err != nil && !errors.Is(err, client.ErrInternal) {
+			return nil, err
+		}
+		id = info.GetContainerId()
+	}
+	return host.WithContainerID(id), nil
 }
 
 // eachHost visits the live servers in order of name, until one visit fails.
@@ -104,7 +135,15 @@ func ask[R proto.Payload](ctx context.Context, s *session, request proto.Payload
 	if err != nil {
 		return response, err
 	}
-	payload, err := r.Do(ctx, request)
+	do := r.Do
+	if s.containerID != "" && requests.For(request).Target == requests.Container {
+		host, err := s.host(ctx, requests.Handle(request))
+		if err != nil {
+			return response, err
+		}
+		do = host.Do
+	}
+	payload, err := do(ctx, request)
 	if err != nil {
 		return response, err
 	}
