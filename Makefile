@@ -12,10 +12,17 @@ LINT := .cache/bin/golangci-lint
 NFPM := .cache/bin/nfpm
 AS_ROOT := $(CURDIR)/scripts/as-root
 
+# Every target compiles with the same flags, so all share Go's build cache. The
+# tag leaves checkpointing with CRIU out of libcontainer.
+export WARDEN_TAGS := runc_nocriu
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=$(WARDEN_TAGS)
+
 BUILD_PACKAGES := gcc libc6-dev
 RUN_PACKAGES := iptables e2fsprogs
 HARNESS_PACKAGES := $(RUN_PACKAGES) iproute2 util-linux busybox-static
 TEST_PACKAGES := $(HARNESS_PACKAGES) conntrack curl etcd-server iputils-ping procps rsync tmux xfsprogs
+ROOTFS_PACKAGES := debootstrap debian-archive-keyring
+VM_PACKAGES := qemu-system-x86
 
 # Tests and tools take the programs from here instead of building them as root.
 export WARDEN_TEST_BIN := $(CURDIR)/bin
@@ -24,37 +31,41 @@ export WARDEN_TEST_BIN := $(CURDIR)/bin
 export RAPID_SEED ?= 1
 export RAPID_NOFAILFILE := 1
 
-.PHONY: build generate lint fixtures test test-vm test-package demo fleet-demo chaos bench stage install deb clean
+.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package demo fleet-demo chaos bench stage install deb clean
 .NOTPARALLEL:
 
 build:
 	@scripts/need $(BUILD_PACKAGES)
-	go build -trimpath -ldflags '-X $(MODULE)/internal/version.release=$(VERSION)' -o bin/ ./cmd/...
+	go build -ldflags '-s -w -X $(MODULE)/internal/version.release=$(VERSION)' -o bin/ ./cmd/...
 
 generate:
 	go generate ./...
 
 lint: $(LINT)
 	@scripts/need $(BUILD_PACKAGES)
-	go vet ./...
 	$(LINT) run
+	go run ./scripts/apicheck
+
+# The linter includes go vet, so go test need not run it again.
+check: lint
+	go test -vet=off $$(scripts/test-packages no-root)
 
 test: build fixtures
 	@scripts/need $(TEST_PACKAGES)
-	go test -race -count=1 -timeout=30m -exec "'$(AS_ROOT)'" -run '$(value RUN)' $(TEST_FLAGS) $(or $(PKG),./...)
+	go test -race -vet=off -count=1 -timeout=30m -exec "'$(AS_ROOT)'" -run '$(value RUN)' $(TEST_FLAGS) $(or $(PKG),./...)
 
-test-vm: build .cache/vm/root.img
-	@scripts/need qemu-system-x86
+test-vm: build guest
+	@scripts/need $(VM_PACKAGES)
 	scripts/vm/test '$(PKG)' -test.run='$(value RUN)' $(TEST_FLAGS:-%=-test.%)
 
-test-package: deb .cache/vm/root.img
-	@scripts/need qemu-system-x86
+test-package: deb guest
+	@scripts/need $(VM_PACKAGES)
 	scripts/vm/boot dist scripts/vm/test-package
 
 # $(call tool,NAME,PACKAGES) builds scripts/NAME as the caller and runs it as root.
 define tool
 	@scripts/need $(HARNESS_PACKAGES) $(2)
-	@go build -trimpath -o .cache/tools/ ./scripts/$(1)
+	@go build -o .cache/tools/ ./scripts/$(1)
 	@scripts/as-root .cache/tools/$(1) $(FLAGS)
 endef
 
@@ -68,7 +79,7 @@ chaos: export WARDEN_CHAOS_KILLS := $(KILLS)
 chaos: export WARDEN_CHAOS_SEED := $(SEED)
 chaos: build
 	@scripts/need $(HARNESS_PACKAGES)
-	go test -count=1 -timeout=0 -exec "'$(AS_ROOT)'" -run '^TestChaos$$' -v ./integration
+	go test -vet=off -count=1 -timeout=0 -exec "'$(AS_ROOT)'" -run '^TestChaos$$' -v ./integration
 
 bench: build
 	$(call tool,bench,crun runc podman)
@@ -86,10 +97,19 @@ deb: stage $(NFPM)
 	VERSION='$(VERSION)' ARCH=$$(go env GOARCH) GLIBC=$$(getconf GNU_LIBC_VERSION | cut -d' ' -f2) \
 		$(NFPM) package --config packaging/nfpm.yml --packager deb --target dist/
 
+packages:
+	@scripts/need $(BUILD_PACKAGES) $(TEST_PACKAGES) $(ROOTFS_PACKAGES) $(VM_PACKAGES)
+
+# CI runs this while it waits for the guest. It compiles what make test will link.
+precompile: $(NFPM)
+	go list -race -export -deps -test ./... >/dev/null
+
 fixtures: | .cache/debian
 
+guest: .cache/vm/root.img
+
 .cache/debian:
-	@scripts/need debootstrap debian-archive-keyring
+	@scripts/need $(ROOTFS_PACKAGES)
 	@mkdir -p .cache
 	scripts/as-root scripts/debian-rootfs $@ iputils-ping
 
@@ -99,10 +119,10 @@ fixtures: | .cache/debian
 	scripts/as-root scripts/vm/image $(@D) .cache/debian
 
 $(LINT):
-	GOBIN='$(CURDIR)/$(@D)' go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	GOBIN='$(CURDIR)/$(@D)' go install -ldflags='-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
 $(NFPM):
-	GOBIN='$(CURDIR)/$(@D)' go install github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
+	GOBIN='$(CURDIR)/$(@D)' go install -ldflags='-s -w' github.com/goreleaser/nfpm/v2/cmd/nfpm@v2.48.0
 
 clean:
 	rm -rf bin dist
