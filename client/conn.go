@@ -20,14 +20,16 @@ type conn struct {
 }
 
 func newConn(socket net.Conn) *conn {
-	// A Link is as large as the server's job_output_limit lets it be.
+	// Replies have no limit here, because a Link carries all of a job's output, and
+	// only the server knows its job_output_limit.
 	return &conn{socket: socket, frames: proto.NewReader(socket, math.MaxInt32)}
 }
 
 func (cn *conn) close() { _ = cn.socket.Close() } // nothing is buffered that could be lost
 
 // hungUp reports whether the server has ended an idle connection. A server
-// sends nothing unasked, so anything to read is the end, or TLS announcing it.
+// sends nothing unasked, so anything to read is the end of the stream or the TLS
+// alert that precedes it.
 func (cn *conn) hungUp() bool {
 	socket := cn.socket
 	if tls, ok := socket.(interface{ NetConn() net.Conn }); ok {

@@ -8,8 +8,8 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-// A Subscription delivers events in order. It holds no container against its
-// grace time.
+// A Subscription delivers events in order. It does not keep any container from
+// being reaped.
 type Subscription struct{ x *exchange }
 
 // Events subscribes to the events of one container, or of all if the request

@@ -32,7 +32,7 @@ type Image struct {
 	SizeBytes *uint64 `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes" json:"size_bytes,omitempty"`
 	// Unix time in seconds.
 	PulledAt *int64 `protobuf:"varint,4,opt,name=pulled_at,json=pulledAt" json:"pulled_at,omitempty"`
-	// How many containers stand on it.
+	// How many containers use it.
 	Containers    *uint32 `protobuf:"varint,5,opt,name=containers" json:"containers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -306,7 +306,7 @@ func (x *ListImagesResponse) GetImages() []*Image {
 	return nil
 }
 
-// RemoveImageRequest is refused while a container stands on the image.
+// RemoveImageRequest is refused while a container uses the image.
 type RemoveImageRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Reference     *string                `protobuf:"bytes,1,req,name=reference" json:"reference,omitempty"`

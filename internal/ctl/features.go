@@ -35,8 +35,8 @@ func (s *session) features(ctx context.Context) error {
 	return s.printJSON(byHost)
 }
 
-// describeFeatures gives a row to each feature that anyone has, then names the
-// peers that lag behind the server.
+// describeFeatures gives a row to each feature that any peer has, then names the
+// peers that lack some of the server's.
 func describeFeatures(r *proto.FeaturesResponse) []string {
 	supported, disabled := feature.FromWire(r.GetSupported()), feature.FromWire(r.GetDisabled())
 	all, stored := supported.Union(disabled), map[compat.ID]string{}

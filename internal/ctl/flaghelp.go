@@ -12,7 +12,7 @@ func fieldHelp(field protoreflect.FieldDescriptor) string {
 	if parent == "ResourceLimits" {
 		return "the job's " + name + " rlimit"
 	}
-	return cmp.Or(flagHelp[parent+"."+name], flagHelp[name])
+	return cmp.Or(flagHelp[parent+"."+name], flagHelp[name], "the request's "+name)
 }
 
 var flagLetters = map[protoreflect.FullName]string{

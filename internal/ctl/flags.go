@@ -73,7 +73,7 @@ func underscores(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 	return pflag.NormalizedName(name)
 }
 
-// grown returns a list field of m, long enough to have index.
+// grown returns a list field of m, after lengthening it so that index is valid.
 func grown(m protoreflect.Message, field protoreflect.FieldDescriptor, index int) protoreflect.List {
 	list := m.Mutable(field).List()
 	for list.Len() <= index {
@@ -152,7 +152,8 @@ func parseField(field protoreflect.FieldDescriptor, text string) (protoreflect.V
 	return protoreflect.ValueOfUint32(uint32(n)), err
 }
 
-// wanting replaces an error of strconv, which only repeats the input.
+// wanting replaces an error of strconv, which only repeats the input, with one
+// that says what was expected.
 func wanting(err error, what string) error {
 	if err != nil {
 		return errors.New("want " + what)

@@ -130,7 +130,8 @@ func (s *session) infoOneByOne(ctx context.Context, labels []*proto.Label) (*pro
 func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 	info := entry.GetInfo()
 	memory, details := info.GetMemoryStat(), info.GetDetails()
-	// Inactive page cache is given up before the limit bites, so it is not use.
+	// The kernel drops inactive page cache before it enforces the limit, so that
+	// cache does not count as memory in use.
 	charged := memory.GetTotalRss() + memory.GetTotalCache()
 	c := summary{
 		Handle:    entry.GetHandle(),

@@ -61,6 +61,7 @@ type Server struct {
 	open     map[net.Conn]bool
 	accepted int
 	requests []proto.Payload
+	ids      []string
 }
 
 // Start serves handler on a new Unix socket.
@@ -109,6 +110,9 @@ func (s *Server) serve(conn net.Conn) {
 		}
 		var handler Handler
 		s.locked(func() { handler, s.requests = s.handler, append(s.requests, request) })
+		if envelope.ContainerId != nil {
+			s.locked(func() { s.ids = append(s.ids, envelope.GetType().String()+" "+envelope.GetContainerId()) })
+		}
 		replies := handler(request)
 		if len(replies) == 0 {
 			_, _ = io.Copy(io.Discard, conn) // ends when the client hangs up
@@ -145,4 +149,10 @@ func (s *Server) Requests() (requests []proto.Payload) {
 		_, ok := request.(*proto.HelloRequest)
 		return ok
 	})
+}
+
+// Preconditions returns "TYPE ID" for each request so far that named a container's id.
+func (s *Server) Preconditions() (ids []string) {
+	s.locked(func() { ids = slices.Clone(s.ids) })
+	return ids
 }
