@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// runInit is PID 1: it furnishes the namespaces, starts the worker, reaps
+// runInit is PID 1: it sets up the namespaces, starts the worker, reaps
 // orphans and returns the worker's status.
 func runInit() (int, error) {
 	if os.Getpid() != 1 {

@@ -7,21 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 )
 
 // Loops lists the loop devices whose files are, or were, beneath dir.
 func Loops(dir string) []string {
-	return slices.DeleteFunc(allLoops(), func(device string) bool { return !backedBeneath(device, dir) })
-}
-
-func allLoops() []string {
 	devices, _ := fs.Glob(os.DirFS("/sys/block"), "loop*")
-	return devices
+	return slices.DeleteFunc(devices, func(device string) bool { return !backedBeneath(device, dir) })
 }
 
 func backedBeneath(device, dir string) bool {
@@ -30,6 +24,8 @@ func backedBeneath(device, dir string) bool {
 }
 
 // DetachLoops frees the devices that Loops lists, each as its last user goes.
+// The devices themselves stay: a free one belongs to nobody, and another
+// program may have been given it and be about to attach its file.
 func DetachLoops(dir string) error {
 	var failures error
 	for _, device := range Loops(dir) {
@@ -46,22 +42,4 @@ func DetachLoops(dir string) error {
 		failures = errors.Join(failures, f.Close())
 	}
 	return failures
-}
-
-// removeSpareLoops removes the free devices that are not in keep. The kernel
-// makes one whenever none is free, and would keep it until the next boot.
-func removeSpareLoops(keep []string) {
-	control, err := os.Open("/dev/loop-control")
-	if err != nil {
-		return // Then none was made.
-	}
-	defer func() { _ = control.Close() }()
-	var removals sync.WaitGroup // Each one sleeps in the kernel.
-	for _, device := range allLoops() {
-		if number, err := strconv.Atoi(strings.TrimPrefix(device, "loop")); err == nil && !slices.Contains(keep, device) {
-			// The kernel refuses a device that is attached or open.
-			removals.Go(func() { _ = unix.IoctlSetInt(int(control.Fd()), unix.LOOP_CTL_REMOVE, number) })
-		}
-	}
-	removals.Wait()
 }

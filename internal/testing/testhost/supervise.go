@@ -30,7 +30,6 @@ func supervise(inScope bool, prepare func(scratch string) error) (status int, er
 	}
 	unix.Umask(0o022) // Containers read what tests write.
 	sweep(parent)
-	defer removeSpareLoops(allLoops())
 
 	signals := catchSignals()
 	scratch, err := os.MkdirTemp(scratchParent, scratchPrefix)
