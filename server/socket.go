@@ -6,56 +6,19 @@ import (
 	"io/fs"
 	"net"
 	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 
 const maxConnections = 4096
 
-// lockSocket claims the socket's path, so that of two servers that start at
-// once only one takes the other's socket for a stale one.
-func lockSocket(path string) (unlock func(), err error) {
-	held := fault.New(fmt.Sprintf("socket %s is held by another server", path),
-		"stop that server, or give this one its own server.unix_domain_path")
-	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-		return nil, fmt.Errorf("make the socket's directory: %w", err)
-	}
-	// The default directory is /tmp, where anyone can plant a link or a FIFO.
-	lock, err := os.OpenFile(path+".lock", os.O_RDONLY|os.O_CREATE|unix.O_NOFOLLOW|unix.O_NONBLOCK, 0o600)
-	if err != nil {
-		return nil, fmt.Errorf("lock the socket: %w", err)
-	}
-	if err = depot.Lock(lock); errors.Is(err, unix.EWOULDBLOCK) {
-		err = held
-	}
-	if err != nil {
-		_ = lock.Close()
-		return nil, err
-	}
-	unlock = func() { _, _ = os.Remove(lock.Name()), lock.Close() }
-
-	// The original server takes no lock, but it does answer.
-	if conn, err := net.DialTimeout("unix", path, time.Second); err == nil {
-		_ = conn.Close()
-		unlock()
-		return nil, held
-	}
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
-		unlock()
-		return nil, fault.New(path+" exists and is not a socket", "move it away, or change server.unix_domain_path")
-	}
-	return unlock, nil
-}
-
 // listenSocket replaces a stale socket. The caller has locked the path.
 func listenSocket(path string, mode fs.FileMode) (net.Listener, error) {
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := clearSocketPath(path); err != nil {
 		return nil, err
 	}
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)

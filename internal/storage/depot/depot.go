@@ -34,7 +34,8 @@ const (
 // A Depot is a directory that one server holds.
 type Depot struct {
 	Path string
-	lock *os.File
+	// dir and fallbackLock, which may be nil, carry the locks.
+	dir, fallbackLock *os.File
 
 	mu       sync.Mutex // guards features and their file
 	features compat.Set
@@ -51,33 +52,31 @@ func Open(path string) (*Depot, error) {
 	if err := os.MkdirAll(path, 0o755); err != nil {
 		return nil, fault.Advise(fmt.Errorf("make the depot: %w", err), "choose another server.container_depot_path")
 	}
-	lock, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("open the depot: %w", err)
-	}
-	d := &Depot{Path: path, lock: lock}
-	if err = Lock(lock); errors.Is(err, unix.EWOULDBLOCK) {
-		err = fault.New(fmt.Sprintf("depot %s is held by another server", path),
-			"stop that server, or give this one its own server.container_depot_path")
-	}
-	if err == nil {
+	d := &Depot{Path: path}
+	if err = d.lock(); err == nil {
 		err = d.readFeatures()
 	}
 	if err != nil {
-		_ = lock.Close()
+		_ = d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
 // Close releases the lock.
-func (d *Depot) Close() error { return d.lock.Close() }
+func (d *Depot) Close() error {
+	_ = d.fallbackLock.Close() // Closing nil is harmless.
+	return d.dir.Close()
+}
 
 // Private returns the path of something of the server's own that is no container.
 func (d *Depot) Private(name string) string { return filepath.Join(d.Path, privateDir, name) }
 
 // Prepare readies the depot for writing and clears what a crash left in transit.
 func (d *Depot) Prepare() error {
+	if err := d.forbidListing(); err != nil {
+		return err
+	}
 	for _, unfinished := range []string{d.Private("transit"), atomicfile.Staged(filepath.Join(d.Path, featuresFile))} {
 		if err := os.RemoveAll(unfinished); err != nil {
 			return err

@@ -7,28 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/atomicfile"
 )
 
 // maxRecordSize is well above a snapshot with every limit used in full.
 const maxRecordSize = 64 << 20
-
-// Lock takes an exclusive lock that lasts while file is open. It fails with
-// EWOULDBLOCK if another process keeps the lock.
-func Lock(file *os.File) (err error) {
-	// A killed server's lock lives on in any child that is between fork and exec.
-	for range 50 {
-		if err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
-			break
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-	return err
-}
 
 // readRecord returns nil and no error for a file that does not exist.
 func readRecord[T any](path string, parse func([]byte) (*T, error)) (*T, error) {
