@@ -12,6 +12,7 @@ import (
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/kernel/mount"
+	"github.com/warden/warden/internal/kernel/thread"
 	"github.com/warden/warden/internal/storage/rootfs"
 )
 
@@ -66,7 +67,7 @@ func (s *Sandbox) Bind(mounts []Mount) error {
 		}
 		defer sources[i].Release()
 	}
-	return onOwnThread(func() error {
+	return thread.Run(func() error {
 		if err := s.join(unix.CLONE_NEWNS); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/kernel/mount"
+	"github.com/warden/warden/internal/kernel/thread"
 )
 
 // Paths on the launch pad. Its /dev is the one directory that is its own.
@@ -30,7 +31,7 @@ type launchPad struct{ ns *os.File }
 // copy's pages, and none ever holds a file of the host.
 func newLaunchPad(init io.Reader) (launchPad, error) {
 	var pad launchPad
-	err := onOwnThread(func() error {
+	err := thread.Run(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return os.NewSyscallError("unshare", err)
 		}

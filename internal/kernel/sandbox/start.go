@@ -15,6 +15,7 @@ import (
 	"github.com/warden/warden/internal/job/initwire"
 	"github.com/warden/warden/internal/kernel/idmap"
 	"github.com/warden/warden/internal/kernel/mount"
+	"github.com/warden/warden/internal/kernel/thread"
 	"github.com/warden/warden/internal/kernel/userns"
 	"github.com/warden/warden/internal/storage/rootfs"
 )
@@ -50,6 +51,9 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		if err := rootfs.Furnish(identity); err != nil {
 			return err
 		}
+		if err := rootfs.MakeWorkingDir(spec.Rootfs, spec.IDs); err != nil {
+			return err
+		}
 		if err := mountDev(rootfs.Dir, spec.IDs.Block); err != nil {
 			return err
 		}
@@ -79,7 +83,7 @@ func (l *Launcher) OpenRoot(spec Spec) (*os.File, error) {
 // onStage takes the parts of a container's root from the host, and calls fn
 // with them on a thread that has a stage to itself.
 func (l *Launcher) onStage(spec Spec, fn func(tree *rootfs.Tree, userNS *os.File) error) error {
-	return onOwnThread(func() error {
+	return thread.Run(func() error {
 		ranges := spec.IDs.Ranges()
 		userNS, err := userns.New(spec.IDs.Owner(), ranges, ranges)
 		if err != nil {

@@ -76,11 +76,11 @@ func TestStartStacksTheMostLayers(t *testing.T) {
 
 	launcher := newLauncher(t)
 	b := start(t, launcher, layers...)
-	b.expect("ls /each | wc -l; cat /top", "127\n127")
+	b.expect("ls /each | wc -l; cat /top", "255\n255")
 	b.expect("test -e /removed || stat -c %U:%u /owned", "vcap:10007")
 
 	err := prepare(t, append(layers, t.TempDir())...).start(launcher)
-	if err == nil || !strings.Contains(err.Error(), "the limit is 128") {
+	if err == nil || !strings.Contains(err.Error(), "the limit is 256") {
 		t.Errorf("one layer too many: %v", err)
 	}
 }

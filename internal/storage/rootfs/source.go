@@ -15,13 +15,16 @@ import (
 )
 
 // MaxLayers is the most layers that a Source may have.
-const MaxLayers = 128
+const MaxLayers = 256
 
 // Source is what a root is made from. It is never written to.
 type Source struct {
 	// Layers are host directories, lowest first, with overlay whiteouts.
 	// None means the built-in rootfs.
 	Layers []string `json:"layers,omitempty"`
+	// WorkingDir is an image's working directory, which its layers may lack.
+	// Only a new root needs it, so it is not stored.
+	WorkingDir string `json:"-"`
 }
 
 // Resolve returns the Source that a directory's path names now, following
