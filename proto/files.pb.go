@@ -232,12 +232,16 @@ func (*CopyOutResponse) Descriptor() ([]byte, []int) {
 type PutFilesRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
-	// Where the stream lands, by the rules of CopyIn's dst_path.
+	// The directory to unpack in, or the name for a stream of one file.
 	Path *string `protobuf:"bytes,2,opt,name=path" json:"path,omitempty"`
 	// Write as the container's root instead of vcap.
-	Privileged    *bool  `protobuf:"varint,3,opt,name=privileged" json:"privileged,omitempty"`
-	Data          []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
-	End           *bool  `protobuf:"varint,5,opt,name=end" json:"end,omitempty"`
+	Privileged *bool  `protobuf:"varint,3,opt,name=privileged" json:"privileged,omitempty"`
+	Data       []byte `protobuf:"bytes,4,opt,name=data" json:"data,omitempty"`
+	End        *bool  `protobuf:"varint,5,opt,name=end" json:"end,omitempty"`
+	// Give files the owners that the stream names. Like owner, it writes as root.
+	Archive *bool `protobuf:"varint,100,opt,name=archive" json:"archive,omitempty"`
+	// USER or USER:GROUP in the container, names or numbers, who gets every file.
+	Owner         *string `protobuf:"bytes,101,opt,name=owner" json:"owner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -307,6 +311,20 @@ func (x *PutFilesRequest) GetEnd() bool {
 	return false
 }
 
+func (x *PutFilesRequest) GetArchive() bool {
+	if x != nil && x.Archive != nil {
+		return *x.Archive
+	}
+	return false
+}
+
+func (x *PutFilesRequest) GetOwner() string {
+	if x != nil && x.Owner != nil {
+		return *x.Owner
+	}
+	return ""
+}
+
 type PutFilesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -347,10 +365,12 @@ func (*PutFilesResponse) Descriptor() ([]byte, []int) {
 type GetFilesRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
-	// What to pack, by the rules of CopyOut's src_path.
+	// What to pack. A trailing slash means a directory's contents.
 	Path *string `protobuf:"bytes,2,req,name=path" json:"path,omitempty"`
 	// Read as the container's root instead of vcap.
-	Privileged    *bool `protobuf:"varint,3,opt,name=privileged" json:"privileged,omitempty"`
+	Privileged *bool `protobuf:"varint,3,opt,name=privileged" json:"privileged,omitempty"`
+	// Put owners and hard links in the stream.
+	Archive       *bool `protobuf:"varint,100,opt,name=archive" json:"archive,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -402,6 +422,13 @@ func (x *GetFilesRequest) GetPath() string {
 func (x *GetFilesRequest) GetPrivileged() bool {
 	if x != nil && x.Privileged != nil {
 		return *x.Privileged
+	}
+	return false
+}
+
+func (x *GetFilesRequest) GetArchive() bool {
+	if x != nil && x.Archive != nil {
+		return *x.Archive
 	}
 	return false
 }
@@ -473,7 +500,7 @@ const file_warden_files_proto_rawDesc = "" +
 	"\bsrc_path\x18\x02 \x02(\tR\asrcPath\x12\x19\n" +
 	"\bdst_path\x18\x03 \x02(\tR\adstPath\x12\x14\n" +
 	"\x05owner\x18\x04 \x01(\tR\x05owner\"\x11\n" +
-	"\x0fCopyOutResponse\"\x83\x01\n" +
+	"\x0fCopyOutResponse\"\xb3\x01\n" +
 	"\x0fPutFilesRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x1e\n" +
@@ -481,14 +508,17 @@ const file_warden_files_proto_rawDesc = "" +
 	"privileged\x18\x03 \x01(\bR\n" +
 	"privileged\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\fR\x04data\x12\x10\n" +
-	"\x03end\x18\x05 \x01(\bR\x03end\"\x12\n" +
-	"\x10PutFilesResponse\"]\n" +
+	"\x03end\x18\x05 \x01(\bR\x03end\x12\x18\n" +
+	"\aarchive\x18d \x01(\bR\aarchive\x12\x14\n" +
+	"\x05owner\x18e \x01(\tR\x05owner\"\x12\n" +
+	"\x10PutFilesResponse\"w\n" +
 	"\x0fGetFilesRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x12\n" +
 	"\x04path\x18\x02 \x02(\tR\x04path\x12\x1e\n" +
 	"\n" +
 	"privileged\x18\x03 \x01(\bR\n" +
-	"privileged\"8\n" +
+	"privileged\x12\x18\n" +
+	"\aarchive\x18d \x01(\bR\aarchive\"8\n" +
 	"\x10GetFilesResponse\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
 	"\x03end\x18\x02 \x01(\bR\x03endB'Z%github.com/warden/warden/proto"

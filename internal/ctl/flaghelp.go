@@ -86,6 +86,9 @@ var flagHelp = map[string]string{
 	"CopyInRequest.dst_path":       "`PATH` in the container",
 	"CopyOutRequest.src_path":      "`PATH` in the container; a trailing / copies its contents",
 	"CopyOutRequest.dst_path":      "`PATH` on the server's host",
+	"PutFilesRequest.archive":      "keep the stream's owners; writes as the container's root",
+	"PutFilesRequest.owner":        "give the files to `USER` or USER:GROUP of the container; writes as its root",
+	"GetFilesRequest.archive":      "put owners and hard links in the stream",
 
 	"memory_bytes":    "limit memory and swap together",
 	"cpu_shares":      "the weight against other busy containers",

@@ -24,6 +24,7 @@ const (
 	FileStreams  compat.ID = 14
 	Events       compat.ID = 15
 	Metrics      compat.ID = 16
+	FileOwners   compat.ID = 17
 	ErrorCodes   compat.ID = 21
 	ContainerIDs compat.ID = 22
 )
@@ -76,6 +77,7 @@ var table = []declaration{
 	{id: FileStreams, name: "file-streams", requests: types{proto.Message_PutFiles, proto.Message_GetFiles}},
 	{id: Events, name: "events", requests: types{proto.Message_Events}},
 	{id: Metrics, name: "metrics"},
+	{id: FileOwners, name: "file-owners", fields: []string{"PutFilesRequest.archive", "PutFilesRequest.owner", "GetFilesRequest.archive"}},
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 }
