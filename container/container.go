@@ -1,14 +1,15 @@
 // Package container holds a container's state and the hooks that serve its
-// requests, a file for each family of them.
+// requests, a file for each family of them. The kernel's side of a container is
+// one package down, behind the interfaces in machine.go.
 //
-// The package exists for the server. Programs that want containers use the
-// client package.
+// Deprecated: The package is exported only for package server, and other
+// programs cannot build its Options. Use package client to work with
+// containers, and server.Run to embed the server.
 package container
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -17,65 +18,69 @@ import (
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/exchange"
+	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
 
-// kernelTimeout bounds one change to the kernel. A change is never cut short
-// because its client left.
-const kernelTimeout = 30 * time.Second
-
 // A Container is born by [Host.New], becomes active by a Create request and
 // ends by a Destroy request.
-type Container struct{ *instance }
+type Container struct {
+	*allocationFields
+	c *instance
+}
 
-// instance is a Container without its exported methods, which the dispatcher
-// would take for hooks.
+// allocationFields keeps the fields, such as ID, that a Container has always
+// exported. They are set once, when the container gets its machine.
+type allocationFields struct{ depot.Allocation }
+
+// An instance is one container's state.
+//
+// Its locks are taken in the order changing, starting, and last the record's own.
 type instance struct {
-	host *Host
-	// shell is set once, by Create or recovery.
-	*shell
-	// damaged marks a recovered container whose snapshot could not be read.
-	damaged bool
+	host     *Host
+	exported allocationFields
+	// machine is set once, by Create or recovery, before other requests can come.
+	machine kernelSide
+	record  record
 
-	// changing is held by a request that changes settings or the kernel's copy
-	// of them, so that each sees the last one's result. Reading needs no lock.
+	// changing is held by a request that changes settings, so that each sees the
+	// last one's result. Reading needs no lock.
 	changing sync.Mutex
 	// starting is held for reading from the check that the container is active
 	// until the job has started. Stop and Pause take it to be sure of no more.
 	starting sync.RWMutex
-	// copying is held for reading by copies, which end with lifetime.
-	copying  sync.RWMutex
-	lifetime context.Context
-	die      context.CancelFunc
 
-	saving   sync.Mutex // guards snapshot.json, stores to current, and the two flags
-	current  atomic.Pointer[depot.Snapshot]
-	unsaved  bool
-	disowned bool
-
-	// final is the Info for replies that are still pending at Destroy.
-	final     atomic.Pointer[proto.InfoResponse]
-	destroyed atomic.Bool
+	// lifetime ends when the container is destroyed, and copies end with it.
+	lifetime    context.Context
+	endLifetime context.CancelFunc
+	// finalInfo is for the replies that are still pending at Destroy.
+	finalInfo atomic.Pointer[proto.InfoResponse]
 }
 
 // hooks is a container in the course of one request. Its exported methods are
 // the hooks that package dispatch describes.
 type hooks struct {
-	*instance
+	c *instance
 	// peer is nil for the Stop and Destroy that the server sends by itself.
 	peer exchange.Peer
 }
 
+// attach gives a newborn container its machine and its first snapshot.
+func (c *instance) attach(m kernelSide, s *depot.Snapshot) {
+	c.machine, c.exported.Allocation = m, m.Allocation()
+	c.record.open(m, s)
+}
+
 // Dispatch serves a request. Only Stop and Destroy may come without a peer.
 func (c Container) Dispatch(peer exchange.Peer, req proto.Payload) (proto.Payload, error) {
-	return c.dispatch(peer, req)
+	return c.c.dispatch(peer, req)
 }
 
 func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payload, error) {
 	began := time.Now()
 	res, err := c.host.table.Dispatch(hooks{c, peer}, req)
-	if err != nil && (c.destroyed.Load() || errors.Is(err, errDestroyed)) {
+	if err != nil && (c.state() == destroyed || errors.Is(err, errDestroyed) || errors.Is(err, machine.ErrDiscarded)) {
 		// Whatever failed, it failed because the container went away beneath it.
 		err = errDestroyed
 	}
@@ -83,7 +88,7 @@ func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payloa
 	request, _ := proto.TypeOf(req)
 	level := slog.LevelInfo
 	if request == proto.Message_Input || request == proto.Message_Info {
-		level = slog.LevelDebug // these come by the keystroke and by the clock
+		level = slog.LevelDebug // These come with every keystroke and every poll.
 	}
 	attrs := []slog.Attr{slog.String("handle", c.handle()), slog.Duration("took", time.Since(began))}
 	if err != nil {
@@ -94,13 +99,17 @@ func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payloa
 }
 
 // Handle returns the name that clients know the container by.
-func (c Container) Handle() string { return c.handle() }
+func (c Container) Handle() string { return c.c.handle() }
 
-func (c *instance) handle() string { return string(c.snapshot().Handle) }
+// CreatedAt returns when the container was created.
+func (c Container) CreatedAt() time.Time { return c.c.snapshot().Created() }
+
+// Destroyed reports whether a Destroy has succeeded.
+func (c Container) Destroyed() bool { return c.c.state() == destroyed }
 
 // GraceTime returns how long the container may go unreferenced, or false if for ever.
 func (c Container) GraceTime() (time.Duration, bool) {
-	seconds := c.snapshot().GraceTime
+	seconds := c.c.snapshot().GraceTime
 	if seconds == nil {
 		return 0, false
 	}
@@ -110,21 +119,20 @@ func (c Container) GraceTime() (time.Duration, bool) {
 // InitFeatures returns what the server and the container's init both speak. It
 // is empty if they are not in touch.
 func (c Container) InitFeatures() compat.Features {
-	if c.jobs == nil {
-		return nil
+	if jobs := c.c.machine.Jobs(); jobs != nil {
+		return jobs.Features()
 	}
-	return c.jobs.Features()
+	return nil
 }
+
+// snapshot returns the container's record, which the caller must not change.
+func (c *instance) snapshot() *depot.Snapshot { return c.record.current.Load() }
+
+func (c *instance) state() state   { return state(c.snapshot().State) }
+func (c *instance) handle() string { return string(c.snapshot().Handle) }
 
 func (c *instance) warn(doing string, err error) {
 	if err != nil {
-		c.host.log.Warn(fmt.Sprintf("failed to %s", doing), "handle", c.handle(), "error", err)
+		c.host.log.Warn("failed to "+doing, "handle", c.handle(), "error", err)
 	}
 }
-
-func kernelContext() (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), kernelTimeout)
-}
-
-// Destroyed reports whether a Destroy has succeeded.
-func (c Container) Destroyed() bool { return c.destroyed.Load() }

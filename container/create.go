@@ -3,124 +3,113 @@ package container
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/netin"
 	"github.com/warden/warden/proto"
 )
 
-const maxBindMounts = 256
+const maxHandle, maxBindMounts = 1024, 256
 
-// BeforeCreate refuses what it can before anything is made.
-func (h hooks) BeforeCreate(req *proto.CreateRequest, _ *proto.CreateResponse) error {
-	h.current.Store(&depot.Snapshot{Handle: depot.Text(req.GetHandle())})
-	if err := cmp.Or(
-		atMost(maxBindMounts, len(req.GetBindMounts()), "bind mounts"),
-		atMost(maxMappings, len(req.GetMappings()), "port mappings"),
-	); err != nil {
+// DoCreate takes a prebuilt machine, or builds one, and applies the request's
+// mounts, limits and ports. If any step fails, nothing of the container is left.
+func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) error {
+	c := h.c
+	c.record.current.Store(&depot.Snapshot{State: depot.State(born), Handle: depot.Text(req.GetHandle())}) // For the log.
+	spec, err := c.host.parseCreate(req)
+	if err != nil {
 		return err
 	}
-	for _, mount := range bindMounts(req) {
-		if err := mount.Validate(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
 
-// AroundCreate makes the container exist, by saving it, or leaves nothing of it.
-func (h hooks) AroundCreate(_ *proto.CreateRequest, _ *proto.CreateResponse, next func() error) error {
+	m, err := c.host.provider.acquire(h.peer.UntilDrain(), spec.machine)
+	if err != nil {
+		return err
+	}
 	created := false
-	defer func() { // deferred, to cover a panic too
-		if !created && h.shell != nil {
-			h.warn("disown the container", h.disown())
-			<-h.abandon()
+	defer func() { // Deferred, so that it also runs after a panic.
+		if !created {
+			c.warn("delete the snapshot", m.DeleteSnapshot())
+			<-m.Discard()
 		}
 	}()
-	if err := next(); err != nil {
+	now := time.Now()
+	c.attach(m, &depot.Snapshot{
+		Allocation: m.Allocation(), Handle: depot.Text(cmp.Or(req.GetHandle(), m.Allocation().ID)), State: depot.State(born),
+		CreatedAt: now.Unix(), CreatedNanos: int64(now.Nanosecond()), RootfsName: depot.Text(spec.machine.Rootfs),
+	})
+
+	if err := m.Mount(spec.mounts); err != nil {
 		return err
 	}
-	if err := h.record(func(s *depot.Snapshot) { s.State = depot.Active }); err != nil {
+	if spec.settings.Mappings, err = c.takePorts(spec.ports); err != nil {
 		return err
 	}
-	h.tenant.Store(h.instance)
-	if h.initDied.Load() {
+	if err := c.change(func(s *depot.Settings) { *s = spec.settings }); err != nil {
+		return err
+	}
+	// This writes the first snapshot. From here on, the container outlives a crash.
+	if err := c.record.commit(moveTo(active)); err != nil {
+		return err
+	}
+	if alive := c.observe(); !alive {
 		return errors.New("the container's init died as it was being created")
 	}
 	created = true
+	res.Handle, res.Mappings = new(c.handle()), mappingsToWire(spec.settings.Mappings)
 	return nil
 }
 
-// DoCreate moves into a shell and fits it out as the request asks.
-func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) error {
-	address, err := parseNetwork(req.GetNetwork())
-	if err != nil {
-		return err
-	}
-	labels, err := withLabels(nil, req.GetLabels())
-	if err != nil {
-		return err
-	}
-	b, release, err := h.host.plan(h.peer.Context(), cmp.Or(req.GetRootfs(), h.host.config.Server.Rootfs))
-	if err != nil {
-		return err
-	}
-	defer release()
-	if h.shell, err = h.host.obtain(b, address); err != nil {
-		return err
-	}
-
-	res.Handle = new(cmp.Or(req.GetHandle(), h.ID))
-	h.current.Store(&depot.Snapshot{
-		Allocation: h.Allocation, Handle: depot.Text(res.GetHandle()), CreatedAt: time.Now().Unix(), RootfsName: depot.Text(b.name),
-		Settings: depot.Settings{Labels: labels, GraceTime: graceTime(req.GraceTime, req.GetNeverReap(), h.host.config.Server.GraceTime)},
-	})
-	if err := h.sandbox.Bind(bindMounts(req)); err != nil {
-		return err
-	}
-	if err := h.limitAll(req.GetLimits()); err != nil {
-		return err
-	}
-	res.Mappings, err = h.mapPorts(req.GetMappings()...)
-	return err
+// A createSpec is a Create request that has been checked.
+type createSpec struct {
+	machine  machine.Spec
+	mounts   []sandbox.Mount
+	ports    []netin.Mapping
+	settings depot.Settings
 }
 
-// obtain returns a warm shell if one fits, and else builds one.
-func (h *Host) obtain(b blueprint, address netip.Addr) (s *shell, err error) {
-	if !address.IsValid() {
-		s = h.warm.take(b)
+// parseCreate refuses what it can before anything is made.
+func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error) {
+	if length := len(req.GetHandle()); length > maxHandle {
+		return spec, fault.Invalid.Of(fault.Container).Errorf("the handle has %d bytes: the limit is %d", length, maxHandle)
 	}
-	if s == nil {
-		s, err = h.provision(b, address)
+	spec.machine.Rootfs = cmp.Or(req.GetRootfs(), h.config.Server.Rootfs)
+	spec.settings.GraceTime = graceTime(req.GraceTime, req.GetNeverReap(), h.config.Server.GraceTime)
+	if spec.mounts, err = parseBindMounts(req.GetBindMounts()); err != nil {
+		return spec, err
 	}
-	if isScarcity(err) {
-		inTheWay := func(shelf *shelf) bool {
-			return !address.IsValid() || errors.Is(err, errNoUID) ||
-				slices.ContainsFunc(shelf.shells, func(warm *shell) bool { return warm.Subnet.Contains(address) })
-		}
-		h.warm.without(inTheWay, func() { s, err = h.provision(b, address) })
+	if spec.ports, err = parseMappings(req.GetMappings()); err != nil {
+		return spec, err
 	}
-	if err == nil {
-		h.warm.stock(b)
+	if spec.machine.Address, err = parseNetwork(req.GetNetwork()); err != nil {
+		return spec, err
 	}
-	return s, err
+	if spec.settings.Labels, err = withLabels(nil, req.GetLabels()); err != nil {
+		return spec, err
+	}
+	spec.settings.Limits, err = withLimits(depot.Limits{}, req.GetLimits())
+	return spec, err
 }
 
-// isScarcity reports whether warm shells or pending teardowns may hold what was missing.
-func isScarcity(err error) bool { return errors.Is(err, errNoNetwork) || errors.Is(err, errNoUID) }
-
-func bindMounts(req *proto.CreateRequest) []sandbox.Mount {
+func parseBindMounts(wanted []*proto.CreateRequest_BindMount) ([]sandbox.Mount, error) {
+	if err := atMost(maxBindMounts, len(wanted), "bind mounts"); err != nil {
+		return nil, err
+	}
 	var mounts []sandbox.Mount
-	for _, m := range req.GetBindMounts() {
+	for _, w := range wanted {
 		// Any mode but RW is read-only, also one from a newer protocol.
-		mounts = append(mounts, sandbox.Mount{Source: m.GetSrcPath(), Target: m.GetDstPath(), ReadOnly: m.GetMode() != proto.CreateRequest_BindMount_RW})
+		mount := sandbox.Mount{Source: w.GetSrcPath(), Target: w.GetDstPath(), ReadOnly: w.GetMode() != proto.CreateRequest_BindMount_RW}
+		if err := mount.Validate(); err != nil {
+			return nil, err
+		}
+		mounts = append(mounts, mount)
 	}
-	return mounts
+	return mounts, nil
 }
 
 // parseNetwork takes an address, with or without the /30 that it stands for.
@@ -130,7 +119,7 @@ func parseNetwork(text string) (netip.Addr, error) {
 	}
 	address, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimSpace(text), "/30"))
 	if err != nil || !address.Is4() {
-		return netip.Addr{}, fmt.Errorf("network %.64q is not an IPv4 address", text)
+		return netip.Addr{}, fault.Invalid.Of(fault.Network).Errorf("network %.64q is not an IPv4 address", text)
 	}
 	return address, nil
 }

@@ -13,15 +13,15 @@ const blockSize = 1024
 
 // AroundLimitDisk keeps other changes out.
 func (h hooks) AroundLimitDisk(_ *proto.LimitDiskRequest, _ *proto.LimitDiskResponse, next func() error) error {
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoLimitDisk sets the limits that the request names and reads all of them.
 func (h hooks) DoLimitDisk(req *proto.LimitDiskRequest, res *proto.LimitDiskResponse) error {
-	if h.Disk == disk.None {
+	if h.c.machine.Allocation().Disk == disk.None {
 		return nil
 	}
-	old := h.snapshot().Limits.Disk
+	old := h.c.snapshot().Limits.Disk
 	l := disk.Limits{
 		BytesSoft:  byteLimit(req.BlockSoft, req.ByteSoft, old.BytesSoft),
 		BytesHard:  byteLimit(cmp.Or(req.BlockHard, req.Block, req.BlockLimit), cmp.Or(req.ByteHard, req.Byte, req.ByteLimit), old.BytesHard),
@@ -29,7 +29,7 @@ func (h hooks) DoLimitDisk(req *proto.LimitDiskRequest, res *proto.LimitDiskResp
 		InodesHard: *cmp.Or(req.InodeHard, req.Inode, req.InodeLimit, &old.InodesHard),
 	}
 	if l != old {
-		if err := h.limitDisk(l); err != nil {
+		if err := h.c.change(func(s *depot.Settings) { s.Limits.Disk = l }); err != nil {
 			return err
 		}
 	}
@@ -53,33 +53,4 @@ func byteLimit(blocks, bytes *uint64, otherwise uint64) uint64 {
 // wholeBlocks rounds up, so that no limit turns into 0, which is unlimited.
 func wholeBlocks(bytes uint64) uint64 {
 	return (min(bytes, math.MaxInt64-blockSize) + blockSize - 1) / blockSize * blockSize
-}
-
-func (c *instance) limitDisk(limits disk.Limits) error {
-	// Before it is recorded: recovery could not apply it either.
-	if err := c.volume.Check(limits); err != nil {
-		return err
-	}
-	return c.change(func(s *depot.Settings) { s.Limits.Disk = limits }, c.applyDisk)
-}
-
-func (c *instance) applyDisk() error {
-	limits := c.snapshot().Limits.Disk
-	if err := c.volume.Limit(limits); err != nil {
-		return err
-	}
-	if limits.InodesHard != 0 && !c.volume.EnforcesInodes() {
-		c.host.inodes.watch(c)
-	} else {
-		c.host.inodes.forget(c)
-	}
-	return nil
-}
-
-func (c *instance) diskStat() (*proto.InfoResponse_DiskStat, error) {
-	if c.Disk == disk.None {
-		return nil, nil
-	}
-	bytes, inodes, err := c.volume.Usage()
-	return &proto.InfoResponse_DiskStat{BytesUsed: &bytes, InodesUsed: &inodes}, err
 }

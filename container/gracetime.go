@@ -9,18 +9,18 @@ import (
 
 // AroundSetGraceTime keeps other changes out.
 func (h hooks) AroundSetGraceTime(_ *proto.SetGraceTimeRequest, _ *proto.SetGraceTimeResponse, next func() error) error {
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoSetGraceTime sets or reads the grace time.
 func (h hooks) DoSetGraceTime(req *proto.SetGraceTimeRequest, res *proto.SetGraceTimeResponse) error {
-	old := h.snapshot().GraceTime
+	old := h.c.snapshot().GraceTime
 	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old)
 	res.GraceTime, res.NeverReap = seconds, new(seconds == nil)
 	if seconds == old {
 		return nil
 	}
-	return h.record(func(s *depot.Snapshot) { s.GraceTime = seconds })
+	return h.c.change(func(s *depot.Settings) { s.GraceTime = seconds })
 }
 
 // graceTime returns seconds, or nil for never.

@@ -1,21 +1,17 @@
 package container
 
 import (
-	"cmp"
-	"fmt"
-
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/feature"
-	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/proto"
 )
 
 // DoInfo reads a handful of counters. It takes no lock, so it answers while
 // another request on the container hangs.
 func (h hooks) DoInfo(_ *proto.InfoRequest, res *proto.InfoResponse) error {
-	info, err := h.info(h.peer.Features())
+	info, err := h.c.info(h.peer.Features())
 	if err == nil {
 		protobuf.Merge(res, info)
 	}
@@ -25,8 +21,8 @@ func (h hooks) DoInfo(_ *proto.InfoRequest, res *proto.InfoResponse) error {
 // info returns the container's Info as a client with the given features knows it.
 func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	info, err := c.gatherInfo()
-	// Read second: a teardown that spoils the counters comes after final is set.
-	if final := c.final.Load(); final != nil {
+	// This is read second, because a teardown that spoils the counters comes after it is set.
+	if final := c.finalInfo.Load(); final != nil {
 		info, err = protobuf.CloneOf(final), nil
 	}
 	if err != nil {
@@ -43,42 +39,33 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 
 func (c *instance) gatherInfo() (*proto.InfoResponse, error) {
 	s := c.snapshot()
+	stats, err := c.machine.Stats()
+	if err != nil {
+		return nil, err
+	}
+	hostIP, containerIP := c.machine.Addresses()
 	info := &proto.InfoResponse{
-		State: new(string(s.State)), Events: s.Events, ContainerPath: &c.dir,
-		HostIp: new(c.link.HostIP().String()), ContainerIp: new(c.link.ContainerIP().String()),
-		BandwidthStat: bandwidthStat(s.Limits.Bandwidth),
+		State: new(state(s.State).String()), Events: s.Events, ContainerPath: new(c.machine.Dir()),
+		HostIp: new(hostIP.String()), ContainerIp: new(containerIP.String()),
+		MemoryStat: stats.Memory, CpuStat: stats.CPU, DiskStat: stats.Disk, BandwidthStat: bandwidthStat(s.Limits.Bandwidth),
 	}
-	for _, id := range c.runningJobs() {
+	for _, id := range stats.Jobs {
 		info.JobIds = append(info.JobIds, uint64(id))
-	}
-	var memoryErr, cpuErr, diskErr error
-	info.MemoryStat, memoryErr = c.Cgroup.MemoryStat()
-	info.CpuStat, cpuErr = c.Cgroup.CPUStat()
-	info.DiskStat, diskErr = c.diskStat()
-	if err := cmp.Or(memoryErr, cpuErr, diskErr); err != nil {
-		return nil, fmt.Errorf("read the container's statistics: %w", err)
 	}
 	return info, nil
 }
 
-func (c *instance) runningJobs() []uint32 {
-	if c.jobs == nil {
-		return supervisor.Peek(c.dir)
-	}
-	return c.jobs.Running()
-}
-
 // Describe returns the container's Info with all that the features add to it.
 func (c Container) Describe(features compat.Features) (*proto.InfoResponse, error) {
-	info, err := c.info(features)
+	info, err := c.c.info(features)
 	if err != nil {
 		return nil, err
 	}
-	pids, err := c.Cgroup.Pids()
+	pids, err := c.c.machine.Pids()
 	if err != nil {
 		return nil, err
 	}
-	s := c.snapshot()
+	s := c.c.snapshot()
 	info.Details = &proto.InfoResponse_Details{
 		CreatedAt: &s.CreatedAt, Rootfs: new(string(s.RootfsName)), GraceTime: s.GraceTime,
 		Limits: limitsToWire(s.Limits), Pids: &pids,

@@ -2,11 +2,14 @@ package container
 
 import (
 	"context"
+	"time"
 
 	"github.com/warden/warden/internal/job/supervisor"
-	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
+
+// startTimeout bounds the start of a job, which is never cut short because its client left.
+const startTimeout = 30 * time.Second
 
 // A scriptRequest is a Spawn or a Run.
 type scriptRequest interface {
@@ -20,7 +23,7 @@ type scriptRequest interface {
 // DoSpawn starts a job.
 func (h hooks) DoSpawn(req *proto.SpawnRequest, res *proto.SpawnResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
-		_, err := h.jobs.Spawn(ctx, id, script(req, false))
+		_, err := h.c.machine.Jobs().Spawn(ctx, id, script(req, false))
 		return err
 	})
 	res.JobId = &id
@@ -31,7 +34,7 @@ func (h hooks) DoSpawn(req *proto.SpawnRequest, res *proto.SpawnResponse) error 
 func (h hooks) DoRun(req *proto.RunRequest, res *proto.RunResponse) error {
 	var awaited *reading
 	_, err := h.start(func(ctx context.Context, id uint32) error {
-		job, err := h.jobs.Spawn(ctx, id, script(req, true))
+		job, err := h.c.machine.Jobs().Spawn(ctx, id, script(req, true))
 		if err == nil {
 			awaited = h.read(job) // before a Destroy can come
 		}
@@ -53,16 +56,16 @@ func script(req scriptRequest, attached bool) supervisor.Script {
 
 // start gives a job an id and starts it, unless the container is no longer active.
 func (h hooks) start(launch func(ctx context.Context, id uint32) error) (uint32, error) {
-	h.starting.RLock()
-	defer h.starting.RUnlock()
-	if err := h.require(depot.Active); err != nil {
+	h.c.starting.RLock()
+	defer h.c.starting.RUnlock()
+	if err := h.c.require(active); err != nil {
 		return 0, err
 	}
-	id, err := h.host.jobIDs.Next()
+	id, err := h.c.host.provider.NextJobID()
 	if err != nil {
 		return 0, err
 	}
-	ctx, cancel := kernelContext()
+	ctx, cancel := context.WithTimeout(context.Background(), startTimeout)
 	defer cancel()
 	return id, launch(ctx, id)
 }

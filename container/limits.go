@@ -2,45 +2,39 @@ package container
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/storage/depot"
-	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/proto"
 )
 
 // AroundLimitMemory keeps other changes out.
 func (h hooks) AroundLimitMemory(_ *proto.LimitMemoryRequest, _ *proto.LimitMemoryResponse, next func() error) error {
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoLimitMemory sets or reads the memory limit.
 func (h hooks) DoLimitMemory(req *proto.LimitMemoryRequest, res *proto.LimitMemoryResponse) error {
-	if err := ifSet(req.LimitInBytes, h.limitMemory); err != nil {
+	if err := h.c.limit(&proto.Limits{MemoryBytes: req.LimitInBytes}); err != nil {
 		return err
 	}
-	limit, err := h.Cgroup.Memory()
+	limit, err := h.c.machine.MemoryLimit()
 	res.LimitInBytes = &limit
 	return err
 }
 
 // AroundLimitCpu keeps other changes out.
 func (h hooks) AroundLimitCpu(_ *proto.LimitCpuRequest, _ *proto.LimitCpuResponse, next func() error) error { //nolint:revive // the request's name
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoLimitCpu sets or reads the container's share of the CPUs, and its cap.
 func (h hooks) DoLimitCpu(req *proto.LimitCpuRequest, res *proto.LimitCpuResponse) error { //nolint:revive // the request's name
-	// The cap goes first because only it can be refused.
-	if err := ifSet(req.Cores, h.limitCores); err != nil {
+	if err := h.c.limit(&proto.Limits{CpuCores: req.Cores, CpuShares: req.LimitInShares}); err != nil {
 		return err
 	}
-	if err := ifSet(req.LimitInShares, h.limitShares); err != nil {
-		return err
-	}
-	limits := h.snapshot().Limits
+	limits := h.c.snapshot().Limits
 	res.LimitInShares = new(cmp.Or(limits.Shares, cgroup.DefaultShares))
 	if req.Cores != nil || limits.Cores != 0 && h.peer.Features().Has(feature.CPUCap) {
 		res.Cores = &limits.Cores
@@ -50,82 +44,57 @@ func (h hooks) DoLimitCpu(req *proto.LimitCpuRequest, res *proto.LimitCpuRespons
 
 // AroundLimitPids keeps other changes out.
 func (h hooks) AroundLimitPids(_ *proto.LimitPidsRequest, _ *proto.LimitPidsResponse, next func() error) error {
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoLimitPids sets or reads the limit on processes and threads.
 func (h hooks) DoLimitPids(req *proto.LimitPidsRequest, res *proto.LimitPidsResponse) error {
-	if err := ifSet(req.Max, h.limitPids); err != nil {
+	if err := h.c.limit(&proto.Limits{Pids: req.Max}); err != nil {
 		return err
 	}
-	// From the kernel, since the default may have changed after Create.
-	limit, err := h.Cgroup.PidsLimit()
+	limit, err := h.c.machine.PidsLimit()
 	res.Max = &limit
 	return err
 }
 
-func (c *instance) limitMemory(asked uint64) error {
-	bytes, err := cgroup.RoundMemory(asked)
-	if err != nil {
+// limit changes the limits that wanted names. With none, it writes nothing.
+func (c *instance) limit(wanted *proto.Limits) error {
+	old := c.snapshot().Limits
+	next, err := withLimits(old, wanted)
+	if err != nil || next == old {
 		return err
 	}
-	return c.change(func(s *depot.Settings) { s.Limits.Memory = bytes }, func() error { return c.Cgroup.SetMemory(bytes) })
+	return c.change(func(s *depot.Settings) { s.Limits = next })
 }
 
-func (c *instance) limitShares(shares uint64) error {
-	shares = cgroup.ClampShares(shares)
-	return c.change(func(s *depot.Settings) { s.Limits.Shares = shares }, func() error { return c.Cgroup.SetShares(shares) })
-}
-
-func (c *instance) limitCores(cores float64) error {
-	if err := cgroup.CheckCores(cores); err != nil {
-		return err
+// withLimits returns l with the limits that wanted names, rounded as the kernel will.
+func withLimits(l depot.Limits, wanted *proto.Limits) (_ depot.Limits, err error) {
+	if wanted == nil {
+		return l, nil
 	}
-	return c.change(func(s *depot.Settings) { s.Limits.Cores = cores }, func() error { return c.Cgroup.SetCores(cores) })
-}
-
-func (c *instance) limitPids(limit uint64) error {
-	return c.change(func(s *depot.Settings) { s.Limits.Pids = &limit }, func() error { return c.Cgroup.SetPids(limit) })
-}
-
-// limitAll sets the limits of a Create.
-func (c *instance) limitAll(l *proto.Limits) error {
-	if l == nil {
-		return nil
+	if wanted.MemoryBytes != nil {
+		if l.Memory, err = cgroup.RoundMemory(wanted.GetMemoryBytes()); err != nil {
+			return l, err
+		}
 	}
-	err := cmp.Or(ifSet(l.MemoryBytes, c.limitMemory), ifSet(l.CpuShares, c.limitShares), ifSet(l.CpuCores, c.limitCores), ifSet(l.Pids, c.limitPids))
-	if err == nil && (l.DiskBytes != nil || l.DiskInodes != nil) {
-		err = c.limitDisk(disk.Limits{BytesHard: wholeBlocks(l.GetDiskBytes()), InodesHard: l.GetDiskInodes()})
+	if wanted.CpuCores != nil {
+		if err := cgroup.CheckCores(wanted.GetCpuCores()); err != nil {
+			return l, err
+		}
+		l.Cores = wanted.GetCpuCores()
 	}
-	if err == nil && (l.BandwidthRate != nil || l.BandwidthBurst != nil) {
-		err = c.limitBandwidth(depot.Bandwidth{Rate: l.GetBandwidthRate(), Burst: cmp.Or(l.GetBandwidthBurst(), l.GetBandwidthRate())})
+	if wanted.CpuShares != nil {
+		l.Shares = cgroup.ClampShares(wanted.GetCpuShares())
 	}
-	return err
-}
-
-// restoreLimits completes a change that was recorded and perhaps never applied.
-func (c *instance) restoreLimits() error {
-	l := c.snapshot().Limits
-	return errors.Join(
-		ifSet(nonZero(l.Memory), c.restoreMemory), ifSet(nonZero(l.Shares), c.Cgroup.SetShares),
-		c.Cgroup.SetCores(l.Cores), ifSet(l.Pids, c.Cgroup.SetPids), c.applyDisk(), c.applyBandwidth(),
-	)
-}
-
-// restoreMemory undoes the record of a limit that the kernel refuses, as the
-// request would have done had the server lived.
-func (c *instance) restoreMemory(bytes uint64) error {
-	refusal := c.Cgroup.SetMemory(bytes)
-	if refusal == nil {
-		return nil
+	l.Pids = cmp.Or(wanted.Pids, l.Pids)
+	if wanted.DiskBytes != nil {
+		l.Disk.BytesHard = wholeBlocks(wanted.GetDiskBytes())
 	}
-	if inForce, err := c.Cgroup.Memory(); err == nil {
-		c.note(func(s *depot.Snapshot) bool {
-			s.Limits.Memory = inForce
-			return inForce != bytes
-		})
+	l.Disk.InodesHard = *cmp.Or(wanted.DiskInodes, &l.Disk.InodesHard)
+	if wanted.BandwidthRate != nil || wanted.BandwidthBurst != nil {
+		l.Bandwidth, err = parseBandwidth(wanted.GetBandwidthRate(), cmp.Or(wanted.GetBandwidthBurst(), wanted.GetBandwidthRate()))
 	}
-	return refusal
+	return l, err
 }
 
 func limitsToWire(l depot.Limits) *proto.Limits {
@@ -137,13 +106,6 @@ func limitsToWire(l depot.Limits) *proto.Limits {
 		DiskBytes: nonZero(l.Disk.BytesHard), DiskInodes: nonZero(l.Disk.InodesHard),
 		BandwidthRate: nonZero(l.Bandwidth.Rate), BandwidthBurst: nonZero(l.Bandwidth.Burst),
 	}
-}
-
-func ifSet[T uint64 | float64](value *T, set func(T) error) error {
-	if value == nil {
-		return nil
-	}
-	return set(*value)
 }
 
 func nonZero[T uint64 | float64](value T) *T {

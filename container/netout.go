@@ -12,10 +12,10 @@ const maxEgressRules = 16384
 
 // AroundNetOut keeps other changes out, and refuses a stopped container.
 func (h hooks) AroundNetOut(_ *proto.NetOutRequest, _ *proto.NetOutResponse, next func() error) error {
-	if err := h.requireUnstopped(); err != nil {
+	if err := h.c.requireUnstopped(); err != nil {
 		return err
 	}
-	return h.exclusively(next)
+	return h.c.exclusively(next)
 }
 
 // DoNetOut opens a destination to the container.
@@ -25,9 +25,9 @@ func (h hooks) DoNetOut(req *proto.NetOutRequest, _ *proto.NetOutResponse) error
 		return err
 	}
 	// The latest matching rule wins, so an earlier twin would never match again.
-	rules := slices.DeleteFunc(slices.Clone(h.snapshot().Egress), func(old firewall.Rule) bool { return old == rule })
+	rules := slices.DeleteFunc(slices.Clone(h.c.snapshot().Egress), func(old firewall.Rule) bool { return old == rule })
 	if err := atMost(maxEgressRules, len(rules)+1, "NetOut rules"); err != nil {
 		return err
 	}
-	return h.changeFirewall(func(s *depot.Settings) { s.Egress = append(rules, rule) })
+	return h.c.change(func(s *depot.Settings) { s.Egress = append(rules, rule) })
 }

@@ -40,7 +40,7 @@ func (h hooks) read(job *supervisor.Job) *reading {
 }
 
 func (h hooks) readJob(id uint32) (*reading, error) {
-	job, err := h.jobs.Job(id)
+	job, err := h.c.machine.Jobs().Job(id)
 	if err != nil {
 		return nil, err
 	}
@@ -107,7 +107,7 @@ func (h hooks) sendChunk(frame proto.Payload, field protowire.Number, chunk supe
 }
 
 func (h hooks) result(job *reading, exit supervisor.Exit) (*uint32, *proto.InfoResponse, error) {
-	info, err := h.info(h.peer.Features())
+	info, err := h.c.info(h.peer.Features())
 	if err != nil {
 		return nil, nil, err
 	}

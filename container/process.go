@@ -14,9 +14,9 @@ import (
 // DoExec starts a process.
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
-		_, err := h.jobs.Exec(ctx, id, supervisor.Process{
-			Request: req, Env: h.image.Env, Dir: h.image.Dir,
-			Accepted: func() error { return h.host.use(feature.Processes) },
+		_, err := h.c.machine.Jobs().Exec(ctx, id, supervisor.Process{
+			Request: req, Env: h.c.machine.Image().Env, Dir: h.c.machine.Image().Dir,
+			Accepted: func() error { return h.c.host.provider.UseFeature(feature.Processes) },
 		})
 		return err
 	})
@@ -54,7 +54,7 @@ func (h hooks) DoAttach(req *proto.AttachRequest, res *proto.AttachResponse) err
 
 // DoInput feeds a process's standard input, as fast as it reads.
 func (h hooks) DoInput(req *proto.InputRequest, res *proto.InputResponse) error {
-	job, err := h.jobs.Job(req.GetJobId())
+	job, err := h.c.machine.Jobs().Job(req.GetJobId())
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (h hooks) DoInput(req *proto.InputRequest, res *proto.InputResponse) error 
 
 // DoResize changes the size of a process's terminal.
 func (h hooks) DoResize(req *proto.ResizeRequest, _ *proto.ResizeResponse) error {
-	job, err := h.jobs.Job(req.GetJobId())
+	job, err := h.c.machine.Jobs().Job(req.GetJobId())
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (h hooks) DoResize(req *proto.ResizeRequest, _ *proto.ResizeResponse) error
 
 // DoSignal signals one job.
 func (h hooks) DoSignal(req *proto.SignalRequest, _ *proto.SignalResponse) error {
-	job, err := h.jobs.Job(req.GetJobId())
+	job, err := h.c.machine.Jobs().Job(req.GetJobId())
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package container
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,136 +9,90 @@ import (
 	"github.com/warden/warden/internal/storage/depot"
 )
 
-// errDestroyed answers a request that raced with Destroy as if it had come later.
-var errDestroyed = errors.New("unknown handle")
+// A state is a stage of a container's life.
+type state depot.State
 
-// snapshot returns the container's record, which the caller must not change.
-func (c *instance) snapshot() *depot.Snapshot { return c.current.Load() }
+const (
+	// born lasts until Create has applied all that its request asks for.
+	born    state = "born"
+	active        = state(depot.Active)
+	paused        = state(depot.Paused)
+	stopped       = state(depot.Stopped)
+	// destroying begins when the snapshot is deleted. Clients see it as stopped.
+	destroying state = "destroying"
+	destroyed  state = "destroyed"
+)
+
+// transitions lists the states that can follow each state.
+var transitions = map[state][]state{
+	born:       {active},
+	active:     {paused, stopped, destroying},
+	paused:     {active, stopped, destroying},
+	stopped:    {destroying},
+	destroying: {destroyed},
+}
+
+// errDestroyed answers a request that raced with Destroy as if it had come later.
+var errDestroyed = fault.NotFound.Of(fault.Container).Errorf("unknown handle")
+
+// stored reports whether a container in this state has a snapshot in the depot.
+func (s state) stored() bool { return s == active || s == paused || s == stopped }
+
+// String returns the state as clients know it.
+func (s state) String() string {
+	if s == destroying || s == destroyed {
+		return string(stopped)
+	}
+	return string(s)
+}
+
+// moveTo returns the edit that takes a container to the next state. It is the
+// only way to change a state, and fails unless the transition is allowed.
+// Staying in a state always is.
+func moveTo(next state) edit {
+	return func(s *depot.Snapshot) error {
+		if from := state(s.State); from != next && !slices.Contains(transitions[from], next) {
+			return wrongState(s, active, paused)
+		}
+		s.State = depot.State(next)
+		return nil
+	}
+}
 
 // require fails unless the container is in one of the given states.
-func (c *instance) require(states ...depot.State) error {
-	if c.destroyed.Load() {
-		return errDestroyed
+func (c *instance) require(states ...state) error {
+	if s := c.snapshot(); !slices.Contains(states, state(s.State)) {
+		return wrongState(s, states...)
 	}
-	state := c.snapshot().State
-	if slices.Contains(states, state) {
+	return nil
+}
+
+// requireUnstopped is require(active) for requests that need no process to run,
+// and so also work on a paused container.
+func (c *instance) requireUnstopped() error {
+	if c.state() == paused {
 		return nil
 	}
-	names := make([]string, len(states))
-	for i, s := range states {
-		names[i] = "'" + string(s) + "'"
+	return c.require(active)
+}
+
+// wrongState returns the protocol's refusal of a request that needs another state.
+func wrongState(s *depot.Snapshot, wanted ...state) error {
+	current := state(s.State)
+	if current == destroyed {
+		return errDestroyed
+	}
+	names := make([]string, len(wanted))
+	for i, w := range wanted {
+		names[i] = "'" + w.String() + "'"
 	}
 	advice := "resume the container first"
-	if state == depot.Stopped {
+	if current != paused {
 		advice = "a stopped container never runs again: copy out what you need and create another"
-		if events := c.snapshot().Events; len(events) > 0 {
-			advice = fmt.Sprintf("its events: %s; %s", strings.Join(events, ", "), advice)
+		if len(s.Events) > 0 {
+			advice = fmt.Sprintf("its events: %s; %s", strings.Join(s.Events, ", "), advice)
 		}
 	}
-	return fault.New(fmt.Sprintf("Container state must be one of %s, current state is '%s'", strings.Join(names, ", "), state), advice)
-}
-
-// record edits the snapshot for a request. If it cannot be saved, nothing changes.
-func (c *instance) record(edit func(*depot.Snapshot)) error {
-	c.saving.Lock()
-	defer c.saving.Unlock()
-	next := *c.snapshot()
-	edit(&next)
-	if c.disowned {
-		return errDestroyed
-	}
-	// A container is saved for the first time when Create is done with it.
-	if next.State != "" {
-		if err := c.host.depot.Save(c.dir, &next); err != nil {
-			return err
-		}
-	}
-	c.current.Store(&next)
-	return nil
-}
-
-// note edits the snapshot for something that has happened, which clients are
-// told even if it cannot be saved. edit reports whether it changed anything.
-func (c *instance) note(edit func(*depot.Snapshot) bool) bool {
-	c.saving.Lock()
-	defer c.saving.Unlock()
-	next := *c.snapshot()
-	if !edit(&next) {
-		return false
-	}
-	c.current.Store(&next)
-	c.unsaved = true
-	c.warn("save the snapshot", c.saveNotesLocked())
-	return true
-}
-
-// saveNotes tries again to save what note could not.
-func (c *instance) saveNotes() error {
-	c.saving.Lock()
-	defer c.saving.Unlock()
-	return c.saveNotesLocked()
-}
-
-func (c *instance) saveNotesLocked() error {
-	if s := c.snapshot(); c.unsaved && s.State != "" && !c.disowned {
-		if err := c.host.depot.Save(c.dir, s); err != nil {
-			return err
-		}
-	}
-	c.unsaved = false
-	return nil
-}
-
-// addEvent adds an event to a snapshot's copy and reports whether it is new.
-func addEvent(s *depot.Snapshot, event string) bool {
-	if slices.Contains(s.Events, event) {
-		return false
-	}
-	s.Events = append(slices.Clip(s.Events), event)
-	return true
-}
-
-// change records new settings and then applies them to the kernel, in that
-// order, so that recovery completes a change that a crash cut short. apply must
-// leave the kernel as it was if it fails. The caller holds c.changing.
-func (c *instance) change(edit func(*depot.Settings), apply func() error) error {
-	before := c.snapshot().Settings
-	if err := c.record(func(s *depot.Snapshot) { edit(&s.Settings) }); err != nil {
-		return err
-	}
-	err := apply()
-	if err != nil {
-		c.note(func(s *depot.Snapshot) bool {
-			s.Settings = before
-			return true
-		})
-	}
-	return err
-}
-
-// exclusively runs next while no other request changes the container.
-func (c *instance) exclusively(next func() error) error {
-	c.changing.Lock()
-	defer c.changing.Unlock()
-	if c.destroyed.Load() {
-		return errDestroyed
-	}
-	return next()
-}
-
-// atMost enforces a per-container limit on how many of something there can be.
-func atMost(limit, wanted int, things string) error {
-	if wanted > limit {
-		return fmt.Errorf("too many %s: a container can have %d", things, limit)
-	}
-	return nil
-}
-
-// requireUnstopped is require(depot.Active) for requests that need no process
-// to run, and so also work on a paused container.
-func (c *instance) requireUnstopped() error {
-	if c.snapshot().State == depot.Paused {
-		return nil
-	}
-	return c.require(depot.Active)
+	text := fmt.Sprintf("Container state must be one of %s, current state is '%s'", strings.Join(names, ", "), current)
+	return fault.WrongState.Of(fault.Container).New(text, advice)
 }

@@ -1,9 +1,6 @@
 package container
 
 import (
-	"context"
-	"fmt"
-	"syscall"
 	"time"
 
 	"github.com/warden/warden/internal/storage/depot"
@@ -15,28 +12,31 @@ const termGrace = 10 * time.Second
 
 // BeforeStop closes the container to new jobs.
 func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
-	h.markStopped()
+	if h.c.state() != stopped {
+		h.c.note(moveTo(stopped))
+	}
 	return nil
 }
 
-// AfterStop acknowledges only a Stop that the next server will know of.
-func (h hooks) AfterStop(*proto.StopRequest, *proto.StopResponse) error { return h.saveNotes() }
-
 // DoStop ends every process but init, which still has statuses to report.
 func (h hooks) DoStop(req *proto.StopRequest, _ *proto.StopResponse) error {
+	grace := termGrace
+	if req.GetKill() {
+		grace = 0
+	}
 	if req.GetBackground() {
-		go func() { h.warn("stop", h.endProcesses(req.GetKill())) }()
+		go func() { h.c.warn("stop", h.c.endProcesses(grace)) }()
 		return nil
 	}
-	return h.endProcesses(req.GetKill())
+	return h.c.endProcesses(grace)
 }
 
-func (c *instance) markStopped() {
-	c.note(func(s *depot.Snapshot) bool {
-		before := s.State
-		s.State = depot.Stopped
-		return before != depot.Stopped
-	})
+// AfterStop acknowledges only a Stop that the next server will know of.
+func (h hooks) AfterStop(*proto.StopRequest, *proto.StopResponse) error { return h.c.record.flush() }
+
+func (c *instance) endProcesses(grace time.Duration) error {
+	c.awaitStarts()
+	return c.machine.EndProcesses(grace)
 }
 
 // awaitStarts waits for jobs and pauses that passed their check of the state
@@ -46,47 +46,13 @@ func (c *instance) awaitStarts() {
 	defer c.starting.Unlock()
 }
 
-func (c *instance) endProcesses(kill bool) error {
-	c.awaitStarts()
-	ctx, cancel := kernelContext()
-	defer cancel()
-	if !kill {
-		if err := c.terminate(ctx); err != nil {
-			return fmt.Errorf("stop the container: %w", err)
-		}
-	}
-	if err := c.Cgroup.Kill(ctx, c.initPid()); err != nil {
-		return fmt.Errorf("stop the container: %w", err)
-	}
-	// An init that does not answer must not keep its container from stopping.
-	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	if err := c.jobs.Settle(ctx); ctx.Err() != nil {
-		c.warn("collect the jobs' statuses", err)
-	}
-	return nil
-}
-
-// terminate sends TERM and waits until the processes are gone or their time is up.
-func (c *instance) terminate(ctx context.Context) error {
-	left, err := c.Cgroup.Signal(syscall.SIGTERM, c.initPid())
-	if err == nil && left > 0 {
-		err = c.Cgroup.Thaw()
-	}
-	deadline := time.Now().Add(termGrace)
-	for pause := time.Millisecond; err == nil && left > 0 && time.Now().Before(deadline) && ctx.Err() == nil; pause = min(2*pause, 50*time.Millisecond) {
-		time.Sleep(pause)
-		left, err = c.Cgroup.Signal(0, c.initPid())
-	}
-	return err
-}
-
-// stopFor stops the container by the server's own decision. The event and the
-// state show at once; the processes go in the background.
+// stopFor stops the container by the server's own decision, and reports whether
+// the event is new. The event and the state show at once, and the processes end
+// in the background.
 func (c *instance) stopFor(event string) (first bool) {
-	first = c.note(func(s *depot.Snapshot) bool {
-		s.State = depot.Stopped
-		return addEvent(s, event)
+	first = c.note(func(s *depot.Snapshot) error {
+		_ = moveTo(stopped)(s) // A container that is being destroyed still gets the event.
+		return addEvent(event)(s)
 	})
 	if first {
 		c.host.log.Warn("stopping a container", "handle", c.handle(), "reason", event)
@@ -96,5 +62,5 @@ func (c *instance) stopFor(event string) (first bool) {
 }
 
 func (c *instance) finishStop() {
-	_, _ = c.dispatch(nil, &proto.StopRequest{Handle: new(c.handle())}) // dispatch logs a failure
+	_, _ = c.dispatch(nil, &proto.StopRequest{Handle: new(c.handle())}) // dispatch logs a failure.
 }

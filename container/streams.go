@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/internal/exchange"
-	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/transfer"
 	"github.com/warden/warden/proto"
 )
@@ -25,14 +24,14 @@ func (h hooks) BeforePutFiles(req *proto.PutFilesRequest, _ *proto.PutFilesRespo
 	if req.Path == nil {
 		return errors.New("no upload is under way: the first piece must name a path")
 	}
-	return h.require(depot.Active)
+	return h.c.require(active)
 }
 
 // DoPutFiles unpacks the tar stream that this piece begins.
 func (h hooks) DoPutFiles(req *proto.PutFilesRequest, _ *proto.PutFilesResponse) error {
 	ctx, cancel := h.streamContext()
 	defer cancel()
-	return h.inView(req.GetPrivileged(), func(view transfer.View) error {
+	return h.c.inView(req.GetPrivileged(), func(view transfer.View) error {
 		// The pieces are read here, so that nothing uses the peer after the reply.
 		tar, feed := io.Pipe()
 		done := make(chan error, 1)
@@ -82,7 +81,7 @@ func (h hooks) DoGetFiles(req *proto.GetFilesRequest, res *proto.GetFilesRespons
 	ctx, cancel := h.streamContext()
 	defer cancel()
 	res.End = new(true)
-	return h.inView(req.GetPrivileged(), func(view transfer.View) error {
+	return h.c.inView(req.GetPrivileged(), func(view transfer.View) error {
 		tar := bufio.NewWriterSize(pieceWriter{h.peer}, pieceSize)
 		// A file that cannot be read is an error, but the others still arrive.
 		return cmp.Or(transfer.Get(ctx, view, req.GetPath(), tar), tar.Flush())
@@ -100,6 +99,6 @@ func (w pieceWriter) Write(data []byte) (int, error) {
 // it could keep the container's disk for ever.
 func (h hooks) streamContext() (context.Context, func()) {
 	ctx := h.peer.Wait()
-	stop := context.AfterFunc(h.lifetime, h.peer.HangUp)
+	stop := context.AfterFunc(h.c.lifetime, h.peer.HangUp)
 	return ctx, func() { stop() }
 }

@@ -9,11 +9,12 @@ import (
 	"time"
 
 	"github.com/warden/warden/container"
+	"github.com/warden/warden/internal/events"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
-var errUnknownHandle = fault.New("unknown handle",
+var errUnknownHandle = fault.NotFound.Of(fault.Container).New("unknown handle",
 	"List shows the handles; a container that no connection refers to is destroyed after its grace time")
 
 // An entry is a container in the registry.
@@ -30,6 +31,9 @@ type entry struct {
 
 // The registry knows the containers and connections, and who refers to whom.
 type registry struct {
+	// events gets "create" and "destroy" under the lock, so that a client that has
+	// seen one finds it true.
+	events  *events.Broker
 	changed chan struct{}
 	reap    func(*entry)
 
@@ -42,9 +46,9 @@ type registry struct {
 	reaper *time.Timer
 }
 
-func newRegistry(reap func(*entry)) *registry {
+func newRegistry(broker *events.Broker, reap func(*entry)) *registry {
 	return &registry{
-		changed: make(chan struct{}, 1), reap: reap,
+		events: broker, changed: make(chan struct{}, 1), reap: reap,
 		entries: map[string]*entry{}, reserved: map[string]bool{}, connections: map[*connection]bool{},
 	}
 }
@@ -69,14 +73,14 @@ func (r *registry) insert(c container.Container) *entry {
 }
 
 func errExists(handle string) error {
-	return fault.New(fmt.Sprintf("container with handle: %s already exists.", handle), "destroy it first, or choose another handle")
+	return fault.AlreadyExists.Of(fault.Container).New(fmt.Sprintf("container with handle: %s already exists.", handle), "destroy it first, or choose another handle")
 }
 
 // reserve holds a handle for a container that is being created.
 func (r *registry) reserve(handle string) (release func(), err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.reserved[handle] || r.entries[handle] != nil {
+	if r.reserved[handle] || r.lookUp(handle) != nil {
 		return nil, errExists(handle)
 	}
 	r.reserved[handle] = true
@@ -92,10 +96,12 @@ func (r *registry) reserve(handle string) (release func(), err error) {
 func (r *registry) add(creator *connection, c container.Container, reserved bool) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !reserved && (r.reserved[c.Handle()] || r.entries[c.Handle()] != nil) {
+	if !reserved && (r.reserved[c.Handle()] || r.lookUp(c.Handle()) != nil) {
 		return errExists(c.Handle())
 	}
-	creator.refer(r.insert(c))
+	e := r.insert(c)
+	creator.refer(e)
+	r.publish("create", e)
 	r.announce()
 	return nil
 }
@@ -104,7 +110,7 @@ func (r *registry) add(creator *connection, c container.Container, reserved bool
 func (r *registry) name(c *connection, handle string) (*entry, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	e := r.entries[handle]
+	e := r.lookUp(handle)
 	if e == nil {
 		return nil, errUnknownHandle
 	}
@@ -116,16 +122,30 @@ func (r *registry) name(c *connection, handle string) (*entry, error) {
 func (r *registry) update(e *entry, request proto.Message_Type) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case e.Destroyed() && r.entries[e.Handle()] == e:
-		delete(r.entries, e.Handle())
-		for c := range r.connections {
-			delete(c.named, e)
-		}
-		r.announce()
-	case request == proto.Message_LimitMemory, request == proto.Message_LimitDisk:
+	if r.lookUp(e.Handle()) == e && (request == proto.Message_LimitMemory || request == proto.Message_LimitDisk) {
 		r.announce()
 	}
+}
+
+// lookUp returns the container that has a handle, or nil. It removes one that is
+// destroyed, so that no request can find that and still see it listed. The caller
+// holds r.mu.
+func (r *registry) lookUp(handle string) *entry {
+	e := r.entries[handle]
+	if e == nil || !e.Destroyed() {
+		return e
+	}
+	delete(r.entries, handle)
+	for c := range r.connections {
+		delete(c.named, e)
+	}
+	r.publish("destroy", e)
+	r.announce()
+	return nil
+}
+
+func (r *registry) publish(kind string, e *entry) {
+	r.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(e.Handle())})
 }
 
 func (r *registry) announce() {
@@ -138,18 +158,20 @@ func (r *registry) announce() {
 func (r *registry) find(handle string) (container.Container, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if e := r.entries[handle]; e != nil {
+	if e := r.lookUp(handle); e != nil {
 		return e.Container, true
 	}
 	return container.Container{}, false
 }
 
-// containers returns all, oldest first.
+// containers returns all, oldest first. The order comes from their records, so a
+// restart keeps it.
 func (r *registry) containers() []container.Container {
 	r.mu.Lock()
 	entries := slices.Collect(maps.Values(r.entries))
 	r.mu.Unlock()
-	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Compare(a.arrival, b.arrival) })
+	entries = slices.DeleteFunc(entries, (*entry).Destroyed)
+	slices.SortFunc(entries, func(a, b *entry) int { return cmp.Or(a.CreatedAt().Compare(b.CreatedAt()), cmp.Compare(a.ID, b.ID)) })
 	containers := make([]container.Container, len(entries))
 	for i, e := range entries {
 		containers[i] = e.Container

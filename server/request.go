@@ -9,6 +9,7 @@ import (
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/exchange"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -18,6 +19,8 @@ type request struct {
 	appended []bulkField
 	finally  []func(delivered bool)
 }
+
+var errDraining = fault.Unavailable.New("the server is shutting down", "send the request again when it is back")
 
 var _ exchange.Peer = (*request)(nil)
 
@@ -34,6 +37,13 @@ func (x *request) Wait() context.Context {
 	stop := context.AfterFunc(x.server.draining, x.hangUp)
 	x.Finally(func(bool) { stop() })
 	return x.ctx
+}
+
+func (x *request) UntilDrain() context.Context {
+	ctx, cancel := context.WithCancelCause(x.ctx)
+	stop := context.AfterFunc(x.server.draining, func() { cancel(errDraining) })
+	x.Finally(func(bool) { stop(); cancel(nil) })
+	return ctx
 }
 
 func (x *request) Next() (proto.Payload, error) {

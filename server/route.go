@@ -28,7 +28,7 @@ var (
 	observerRequests = []proto.Message_Type{proto.Message_BulkInfo, proto.Message_Events, proto.Message_Features, proto.Message_Capacity}
 )
 
-// hooks serves the requests that concern no container, or not yet. Its
+// hooks serves the requests that concern no container. Its
 // exported methods are the hooks that package dispatch describes.
 type hooks struct {
 	server *Server
@@ -78,6 +78,9 @@ func (s *Server) route(x *request, t proto.Message_Type, req proto.Payload) (pro
 		s.log.Debug(dispatch.Name(t), "took", time.Since(began), "error", err)
 		return res, err
 	}
+	if create, ok := req.(*proto.CreateRequest); ok {
+		return s.create(x, create)
+	}
 	named, ok := req.(interface{ GetHandle() string })
 	if !ok {
 		return nil, fmt.Errorf("%w %d", proto.ErrUnknownType, t)
@@ -89,6 +92,29 @@ func (s *Server) route(x *request, t proto.Message_Type, req proto.Payload) (pro
 	res, err := e.Dispatch(x, req)
 	s.registry.update(e, t)
 	return res, err
+}
+
+// create hands the request to a newborn container and registers it. The handle is
+// held meanwhile, so that two Creates cannot both get it.
+func (s *Server) create(x *request, req *proto.CreateRequest) (proto.Payload, error) {
+	named := req.GetHandle() != ""
+	if named {
+		release, err := s.registry.reserve(req.GetHandle())
+		if err != nil {
+			return nil, err
+		}
+		defer release()
+	}
+	c := s.host.New()
+	res, err := c.Dispatch(x, req)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.registry.add(x.connection, c, named); err != nil {
+		_, _ = c.Dispatch(nil, &proto.DestroyRequest{Handle: new(c.Handle())}) // Dispatch logs a failure.
+		return nil, err
+	}
+	return res, nil
 }
 
 // permit refuses a request that this server, its depot or its fleet is not fit for.

@@ -21,6 +21,9 @@ type Peer interface {
 	// Wait is Context for a request that may last for ever. From this call on,
 	// a drain closes the connection instead of waiting for the request.
 	Wait() context.Context
+	// UntilDrain is Context for a step that a drain must not wait for, such as a
+	// download. It also ends when a drain begins, and the connection stays open.
+	UntilDrain() context.Context
 	// Send writes a frame ahead of the response.
 	Send(proto.Payload) error
 	// SendWith is Send with one more string field, whose content is not copied.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/atomicfile"
@@ -40,6 +41,8 @@ type Snapshot struct {
 	Handle     Text       `json:"handle"`
 	// CreatedAt is Unix time in seconds.
 	CreatedAt int64 `json:"created_at"`
+	// CreatedNanos is the fraction of that second, which keeps containers in order.
+	CreatedNanos int64 `json:"created_nanos,omitzero"`
 	// RootfsName is the rootfs as the request or the configuration named it.
 	RootfsName Text     `json:"rootfs_name"`
 	State      State    `json:"state"`
@@ -101,6 +104,9 @@ func (t *Text) UnmarshalText(escaped []byte) error {
 	*t = Text(plain)
 	return nil
 }
+
+// Created returns when the container was created.
+func (s *Snapshot) Created() time.Time { return time.Unix(s.CreatedAt, s.CreatedNanos) }
 
 // Features returns the features that a server needs to take up the snapshot whole.
 func (s *Snapshot) Features() compat.Features {

@@ -1,4 +1,4 @@
-package container
+package machine
 
 import (
 	"encoding/binary"
@@ -18,9 +18,12 @@ const idsPerBlock = 1 << 16
 
 // These texts are part of the protocol.
 var (
-	errNoNetwork = errors.New("Could not acquire network") //nolint:staticcheck // see above
-	errNoUID     = errors.New("no uid available")
+	errNoNetwork = fault.Exhausted.Of(fault.Network).Errorf("Could not acquire network")
+	errNoUID     = fault.Exhausted.Of(fault.Container).Errorf("no uid available")
 )
+
+// isPoolEmpty reports whether warm machines or pending teardowns may hold what was missing.
+func isPoolEmpty(err error) bool { return errors.Is(err, errNoNetwork) || errors.Is(err, errNoUID) }
 
 // pools hands out what each container needs one of.
 type pools struct {
@@ -28,10 +31,10 @@ type pools struct {
 	subnets *pool.Pool // of addresses divided by four
 	uids    *pool.Pool
 
-	mu sync.Mutex // guards strays
-	// strays are the ids of recovered containers that were made under another
+	mu sync.Mutex // guards foreign
+	// foreign are the ids of recovered containers that were made under another
 	// configuration, and may lie across the block of some other uid.
-	strays []idmap.Map
+	foreign []idmap.Map
 }
 
 func newPools(cfg *config.Config) *pools {
@@ -72,7 +75,7 @@ func (p *pools) takeSubnet(address netip.Addr) (uint32, error) {
 	number := subnetNumber(address)
 	switch err := p.subnets.Claim(number); {
 	case errors.Is(err, pool.ErrOutside):
-		return 0, fault.Advise(fmt.Errorf("%v: %s is outside the pool", errNoNetwork, address), //nolint:errorlint // waiting would not help
+		return 0, fault.Advise(fault.Exhausted.Of(fault.Network).Errorf("%v: %s is outside the pool", errNoNetwork, address),
 			fmt.Sprintf("the pool is %d subnets of four addresses from %s", p.subnets.Size(), p.config.Network.Start))
 	case err != nil:
 		return 0, fault.Advise(errNoNetwork, fmt.Sprintf("another container has %s", subnetOf(number)))
@@ -89,8 +92,8 @@ func (p *pools) takeIDs() (idmap.Map, error) {
 			break
 		}
 		ids := p.idsOf(uid)
-		if !slices.ContainsFunc(p.strays, func(stray idmap.Map) bool {
-			return max(stray.Block, ids.Block)-min(stray.Block, ids.Block) < idsPerBlock
+		if !slices.ContainsFunc(p.foreign, func(other idmap.Map) bool {
+			return max(other.Block, ids.Block)-min(other.Block, ids.Block) < idsPerBlock
 		}) {
 			return ids, nil
 		}
@@ -110,14 +113,14 @@ func (p *pools) restore(subnet netip.Prefix, ids idmap.Map) {
 	if user := p.config.User; ids.UID-user.Start >= user.Size || ids != p.idsOf(ids.UID) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.strays = append(p.strays, ids)
+		p.foreign = append(p.foreign, ids)
 	}
 }
 
 func (p *pools) release(subnet netip.Prefix, ids idmap.Map) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.strays = slices.DeleteFunc(p.strays, func(stray idmap.Map) bool { return stray == ids })
+	p.foreign = slices.DeleteFunc(p.foreign, func(other idmap.Map) bool { return other == ids })
 	p.uids.Release(ids.UID)
 	p.subnets.Release(subnetNumber(subnet.Addr()))
 }

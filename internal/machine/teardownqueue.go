@@ -1,4 +1,4 @@
-package container
+package machine
 
 import (
 	"context"
@@ -19,8 +19,8 @@ const (
 	firstRetry, slowestRetry = 50 * time.Millisecond, 2 * time.Second
 )
 
-// A janitor finishes teardowns in the background and retries them until they work.
-type janitor struct {
+// A teardownQueue finishes teardowns in the background and retries them until they work.
+type teardownQueue struct {
 	log     *slog.Logger
 	backlog chan struct{}
 	// ctx ends at close, and retries with it. The next server goes on.
@@ -31,65 +31,65 @@ type janitor struct {
 	pending map[chan struct{}]struct{}
 }
 
-func newJanitor(log *slog.Logger) *janitor {
-	j := &janitor{log: log, backlog: make(chan struct{}, maxBacklog), pending: map[chan struct{}]struct{}{}}
-	j.ctx, j.cancel = context.WithCancel(context.Background())
-	return j
+func newTeardownQueue(log *slog.Logger) *teardownQueue {
+	q := &teardownQueue{log: log, backlog: make(chan struct{}, maxBacklog), pending: map[chan struct{}]struct{}{}}
+	q.ctx, q.cancel = context.WithCancel(context.Background())
+	return q
 }
 
 // throttle waits for room in the backlog.
-func (j *janitor) throttle() {
+func (q *teardownQueue) throttle() {
 	select {
-	case j.backlog <- struct{}{}:
-		<-j.backlog
+	case q.backlog <- struct{}{}:
+		<-q.backlog
 	case <-time.After(backlogPatience):
 	}
 }
 
 // add starts a teardown and returns a channel that closes after its first attempt.
-func (j *janitor) add(id string, tearDown func(context.Context) error) <-chan struct{} {
+func (q *teardownQueue) add(id string, tearDown func(context.Context) error) <-chan struct{} {
 	tried, done := make(chan struct{}), make(chan struct{})
-	j.mu.Lock()
-	j.pending[done] = struct{}{}
-	j.mu.Unlock()
+	q.mu.Lock()
+	q.pending[done] = struct{}{}
+	q.mu.Unlock()
 
 	go func() {
-		err := j.attempt(tearDown)
+		err := q.attempt(tearDown)
 		close(tried)
 		for pause := firstRetry; err != nil; pause = min(2*pause, slowestRetry) {
-			j.log.Warn("teardown failed and will be tried again", "id", id, "error", err)
+			q.log.Warn("teardown failed and will be tried again", "id", id, "error", err)
 			select {
-			case <-j.ctx.Done():
+			case <-q.ctx.Done():
 				return
 			case <-time.After(pause):
-				err = j.attempt(tearDown)
+				err = q.attempt(tearDown)
 			}
 		}
-		j.mu.Lock()
-		delete(j.pending, done)
-		j.mu.Unlock()
+		q.mu.Lock()
+		delete(q.pending, done)
+		q.mu.Unlock()
 		close(done)
 	}()
 	return tried
 }
 
-func (j *janitor) attempt(tearDown func(context.Context) error) error {
+func (q *teardownQueue) attempt(tearDown func(context.Context) error) error {
 	select {
-	case j.backlog <- struct{}{}:
-		defer func() { <-j.backlog }()
-	case <-j.ctx.Done():
-		return j.ctx.Err()
+	case q.backlog <- struct{}{}:
+		defer func() { <-q.backlog }()
+	case <-q.ctx.Done():
+		return q.ctx.Err()
 	}
-	ctx, cancel := context.WithTimeout(j.ctx, kernelTimeout)
+	ctx, cancel := context.WithTimeout(q.ctx, kernelTimeout)
 	defer cancel()
 	return tearDown(ctx)
 }
 
 // wait reports whether the teardowns that are pending now finish before ctx ends.
-func (j *janitor) wait(ctx context.Context) bool {
-	j.mu.Lock()
-	pending := slices.Collect(maps.Keys(j.pending))
-	j.mu.Unlock()
+func (q *teardownQueue) wait(ctx context.Context) bool {
+	q.mu.Lock()
+	pending := slices.Collect(maps.Keys(q.pending))
+	q.mu.Unlock()
 	for _, done := range pending {
 		select {
 		case <-done:
@@ -101,13 +101,13 @@ func (j *janitor) wait(ctx context.Context) bool {
 }
 
 // settle gives pending teardowns a moment to return what they hold.
-func (j *janitor) settle() {
-	ctx, cancel := context.WithTimeout(j.ctx, 5*time.Second)
+func (q *teardownQueue) settle() {
+	ctx, cancel := context.WithTimeout(q.ctx, 5*time.Second)
 	defer cancel()
-	j.wait(ctx)
+	q.wait(ctx)
 }
 
-func (j *janitor) close(ctx context.Context) bool {
-	defer j.cancel()
-	return j.wait(ctx)
+func (q *teardownQueue) close(ctx context.Context) bool {
+	defer q.cancel()
+	return q.wait(ctx)
 }

@@ -1,0 +1,38 @@
+package machine
+
+import (
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/proto"
+)
+
+// Capacity says what the host has. The caller adds what containers were promised.
+func (h *Host) Capacity() *proto.CapacityResponse {
+	r := h.resources
+	res := &proto.CapacityResponse{
+		Cpus:          new(uint32(runtime.NumCPU())),
+		MaxContainers: new(uint32(min(r.pools.subnets.Size(), r.pools.uids.Size()))),
+		Ports:         new(uint32(r.ports.Size())), PortsFree: new(uint32(r.ports.Free())),
+	}
+	var system unix.Sysinfo_t
+	if unix.Sysinfo(&system) == nil {
+		res.MemoryBytes = new(system.Totalram * uint64(system.Unit))
+	}
+	var fs unix.Statfs_t
+	if unix.Statfs(r.depot.Path, &fs) == nil {
+		res.DiskBytes, res.DiskFreeBytes = new(fs.Blocks*uint64(fs.Bsize)), new(fs.Bavail*uint64(fs.Bsize))
+	}
+	return res
+}
+
+// VisitPools calls visit with each pool's name, use and size. What warm machines
+// hold counts as used.
+func (h *Host) VisitPools(visit func(name string, used, size int)) {
+	r := h.resources
+	visit("network", r.pools.subnets.Size()-r.pools.subnets.Free(), r.pools.subnets.Size())
+	visit("uid", r.pools.uids.Size()-r.pools.uids.Free(), r.pools.uids.Size())
+	visit("port", r.ports.Size()-r.ports.Free(), r.ports.Size())
+	visit("warm", h.warm.count(), h.warm.size)
+}

@@ -1,0 +1,137 @@
+package machine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"slices"
+
+	"github.com/warden/warden/internal/config"
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/storage/depot"
+)
+
+// Options configure a [Host].
+type Options struct {
+	Config      *config.Config
+	Log         *slog.Logger
+	Descriptors *fdreserve.Reserve
+	// InitPath is empty for the warden-init beside the running program.
+	InitPath string
+}
+
+// A Host hands out the machines of one depot.
+type Host struct {
+	resources *resources
+	warm      *warmPool
+	jobIDs    *depot.JobIDs
+	// readOnly is the refusal of every change, or nil if the depot can be written.
+	readOnly error
+}
+
+// Open locks the depot and checks that this server can serve it on this host.
+// It changes nothing that exists. Call [Host.Recover] next.
+func Open(o Options) (_ *Host, err error) {
+	server := o.Config.Server
+	d, err := depot.Open(server.Depot)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = d.Close()
+		}
+	}()
+	h := &Host{}
+	used, _ := d.Features()
+	if h.readOnly, err = checkFeatures(server.Features, used, d.Path, o.Log); err != nil {
+		return nil, err
+	}
+	if h.resources, err = openResources(o, d); err != nil {
+		return nil, err
+	}
+	h.warm = &warmPool{builder: h.resources, log: o.Log, size: server.WarmContainers, defaultRootfs: server.Rootfs}
+	if h.readOnly != nil {
+		return h, nil
+	}
+	if h.jobIDs, err = d.JobIDs(); err != nil {
+		return nil, err
+	}
+	if err := h.resources.openKernel(o.InitPath); err != nil {
+		return nil, err
+	}
+	return h, nil
+}
+
+// A Spec says what machine a container needs.
+type Spec struct {
+	// Rootfs is a directory or an image, or empty for the built-in one.
+	Rootfs string
+	// Address, if it is valid, lies in the subnet that the machine must have.
+	Address netip.Addr
+}
+
+// Acquire returns a warm machine if one fits, and else builds one. ctx bounds
+// only the pull of an image that the store lacks.
+func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
+	t, release, err := h.resources.resolve(ctx, spec.Rootfs)
+	if err != nil {
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	defer release()
+	if !spec.Address.IsValid() {
+		m = h.warm.take(t)
+	}
+	if m == nil {
+		m, err = h.resources.build(t, spec.Address)
+	}
+	if isPoolEmpty(err) {
+		inTheWay := func(s *stock) bool {
+			return !spec.Address.IsValid() || errors.Is(err, errNoUID) ||
+				slices.ContainsFunc(s.machines, func(warm *Machine) bool { return warm.allocation.Subnet.Contains(spec.Address) })
+		}
+		h.warm.evictDuring(inTheWay, func() { m, err = h.resources.build(t, spec.Address) })
+	}
+	if err == nil {
+		h.warm.keepWarm(t)
+	}
+	return m, err
+}
+
+// warmUp fills the warm pool for the configured rootfs.
+func (h *Host) warmUp() {
+	r := h.resources
+	if h.warm.size == 0 {
+		return
+	}
+	t, release, err := r.resolve(r.teardowns.ctx, r.config.Server.Rootfs)
+	if err != nil {
+		r.log.Warn("the configured rootfs cannot be used", "error", fault.Line(err))
+		return
+	}
+	defer release()
+	h.warm.keepWarm(t)
+}
+
+// NextJobID returns an id that no job in the depot has had.
+func (h *Host) NextJobID() (uint32, error) { return h.jobIDs.Next() }
+
+// BeginDestroy waits briefly for room in the backlog of teardowns, and then
+// frees the reserved descriptors until done is called.
+func (h *Host) BeginDestroy() (done func()) {
+	h.resources.teardowns.throttle()
+	return h.resources.descriptors.Borrow()
+}
+
+// Close removes all that only a running server needs. Machines that were handed
+// out run on, and must be detached first.
+func (h *Host) Close(ctx context.Context) error {
+	if h.readOnly != nil {
+		return h.resources.depot.Close()
+	}
+	h.warm.close()
+	return h.resources.close(ctx)
+}

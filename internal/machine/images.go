@@ -1,0 +1,41 @@
+package machine
+
+import (
+	"context"
+	"errors"
+
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/storage/image"
+)
+
+func (r *resources) acquireImage(ctx context.Context, reference string) (image.Image, func(), error) {
+	if !r.config.Server.Features.Has(feature.Images) {
+		return image.Image{}, nil, feature.Unsupported(feature.Of(feature.Images), "this server lacks it")
+	}
+	return r.images.Acquire(ctx, reference)
+}
+
+// retainImage keeps the layers that a machine stands on in the store until its teardown.
+func (m *Machine) retainImage() (err error) {
+	if m.allocation.Image == "" {
+		return nil
+	}
+	// A server that lacks the feature would take these layers for a directory.
+	if err := m.host.useFeature(feature.Images); err != nil {
+		return err
+	}
+	m.image, m.releaseImage, err = m.host.images.Retain(m.allocation.Image)
+	return err
+}
+
+// Images returns the image store. Remove images with [Host.RemoveImage].
+func (h *Host) Images() *image.Store { return h.resources.images }
+
+// RemoveImage deletes an image that no machine but a warm one stands on.
+func (h *Host) RemoveImage(reference string) error {
+	err := h.resources.images.Remove(reference)
+	if errors.Is(err, image.ErrInUse) {
+		h.warm.evictDuring(func(s *stock) bool { return s.template.image.Digest != "" }, func() { err = h.resources.images.Remove(reference) })
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+// Package machine builds, warms, recovers and tears down the kernel's side of a
+// container: its namespaces, cgroup, disk, link, firewall rules and init.
+//
+// It knows nothing of handles or requests. Package container keeps a
+// container's state, and tells a [Machine] what to apply.
+package machine
+
+import (
+	"context"
+	"net/netip"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/net/network"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/netin"
+)
+
+// kernelTimeout bounds one change to the kernel. A change is never cut short
+// because its client left.
+const kernelTimeout = 30 * time.Second
+
+// ErrDiscarded is the error of a change to a machine that is being torn down.
+var ErrDiscarded = fault.NotFound.Of(fault.Container).Errorf("the container is being torn down")
+
+// A Machine is the kernel's side of one container. It is safe for concurrent use.
+type Machine struct {
+	host       *resources
+	allocation depot.Allocation
+	link       network.Link
+	// dir and disk are unset until the allocation is recorded.
+	dir  string
+	disk *disk.Volume
+
+	image        image.Image
+	releaseImage func()
+
+	// sandbox is nil if init never started, or was dead at recovery.
+	sandbox *sandbox.Sandbox
+	// jobs is nil if init never started, and on a read-only server.
+	jobs       *supervisor.Supervisor
+	unwatchOOM func()
+	detached   sync.Once
+	initExited atomic.Bool
+	// handlers is nil while no container observes the machine.
+	handlers atomic.Pointer[Handlers]
+
+	// users counts the changes and copies under way, which a teardown waits for.
+	users sync.WaitGroup
+
+	mu        sync.Mutex // guards the fields below
+	discarded bool
+	ports     []netin.Mapping
+}
+
+func (r *resources) newMachine(a depot.Allocation) *Machine {
+	return &Machine{host: r, allocation: a, link: network.Link{ID: a.ID, Subnet: a.Subnet}}
+}
+
+func (m *Machine) setDir(dir string) {
+	m.dir, m.disk = dir, m.host.disks.Volume(dir, m.allocation.Disk, m.allocation.IDs.UID)
+}
+
+// Allocation returns what the machine holds for as long as it exists.
+func (m *Machine) Allocation() depot.Allocation { return m.allocation }
+
+// Dir returns the machine's directory in the depot.
+func (m *Machine) Dir() string { return m.dir }
+
+// Image returns the image that the root filesystem comes from, or the zero value.
+func (m *Machine) Image() image.Image { return m.image }
+
+// Addresses returns the addresses at the two ends of the machine's link.
+func (m *Machine) Addresses() (host, container netip.Addr) {
+	return m.link.HostIP(), m.link.ContainerIP()
+}
+
+// Jobs returns the supervisor of the machine's jobs. It is nil on a read-only server.
+func (m *Machine) Jobs() *supervisor.Supervisor { return m.jobs }
+
+// Save replaces the container's snapshot in the depot.
+func (m *Machine) Save(s *depot.Snapshot) error { return m.host.depot.Save(m.dir, s) }
+
+// DeleteSnapshot commits the container to being destroyed, by the next server if need be.
+func (m *Machine) DeleteSnapshot() error { return depot.Disown(m.dir) }
+
+// Mount attaches bind mounts to the running machine.
+func (m *Machine) Mount(mounts []sandbox.Mount) error { return m.sandbox.Bind(mounts) }
+
+// OpenRoot opens the root directory as the container sees it. The teardown
+// waits until done is called, because an open root keeps the disk busy.
+func (m *Machine) OpenRoot() (root *os.File, done func(), err error) {
+	if err := m.use(); err != nil {
+		return nil, nil, err
+	}
+	if m.initAlive() {
+		root, err = m.sandbox.Root()
+	} else {
+		root, err = m.host.launcher.OpenRoot(m.spec())
+	}
+	if err != nil {
+		m.users.Done()
+		return nil, nil, err
+	}
+	return root, func() { _ = root.Close(); m.users.Done() }, nil
+}
+
+// use holds the teardown back until the caller calls m.users.Done.
+func (m *Machine) use() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.discarded {
+		return ErrDiscarded
+	}
+	m.users.Add(1)
+	return nil
+}
+
+func (m *Machine) initAlive() bool { return m.sandbox != nil && !m.initExited.Load() }
+
+// initPid returns 0 if init is dead.
+func (m *Machine) initPid() int {
+	if !m.initAlive() {
+		return 0
+	}
+	return m.sandbox.Pid()
+}
+
+func (m *Machine) warn(doing string, err error) {
+	if err != nil {
+		m.host.log.Warn("failed to "+doing, "id", m.allocation.ID, "error", err)
+	}
+}
+
+func kernelContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), kernelTimeout)
+}

@@ -1,0 +1,77 @@
+package machine
+
+import (
+	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/kernel/sandbox"
+)
+
+// Handlers are told what happens in a machine. They may be called concurrently.
+type Handlers struct {
+	// JobExited runs before anyone who waits for the job learns of its exit.
+	JobExited func(job uint32, exit supervisor.Exit)
+	// MemoryEvent means that [Machine.OOMKills] may have grown.
+	MemoryEvent func()
+	InitExited  func()
+	// Failed means that the container must be stopped, for the reason given.
+	Failed func(reason string)
+}
+
+// Observe sends what happens from now on to handlers, and reports whether init
+// is still alive. For a recovered machine, they are first told what happened
+// while no server ran.
+func (m *Machine) Observe(handlers Handlers) (alive bool) {
+	m.handlers.Store(&handlers)
+	if m.jobs == nil {
+		m.warn("watch the container's memory", m.supervise())
+	}
+	return m.initAlive()
+}
+
+func (m *Machine) notify(call func(*Handlers)) {
+	if handlers := m.handlers.Load(); handlers != nil {
+		call(handlers)
+	}
+}
+
+// supervise connects to the machine's init and watches its memory.
+func (m *Machine) supervise() (err error) {
+	server := m.host.config.Server
+	m.jobs = supervisor.Connect(supervisor.Options{
+		Dir: m.dir, UID: m.allocation.IDs.UID, Features: server.Features, OutputLimit: server.JobOutputLimit,
+		Rlimits: server.Rlimits, SyslogSocket: server.SyslogSocket, Log: m.host.log.With("id", m.allocation.ID),
+		RaiseRlimit: func(resource int, hard uint64) error {
+			if m.sandbox == nil {
+				return sandbox.ErrGone
+			}
+			return m.sandbox.RaiseRlimit(resource, hard)
+		},
+		OnExit: func(job uint32, exit supervisor.Exit) {
+			m.notify(func(h *Handlers) { h.JobExited(job, exit) })
+		},
+		OnInitExit: func() {
+			m.initExited.Store(true)
+			m.notify(func(h *Handlers) { h.InitExited() })
+		},
+	})
+	m.unwatchOOM, err = m.host.oom.Watch(m.allocation.Cgroup, func() {
+		m.notify(func(h *Handlers) { h.MemoryEvent() })
+	})
+	return err
+}
+
+// Detach lets go of a machine without disturbing it.
+func (m *Machine) Detach() {
+	m.detached.Do(func() {
+		m.handlers.Store(nil)
+		m.host.inodes.forget(m)
+		if m.jobs != nil {
+			m.jobs.Close()
+		}
+		if m.unwatchOOM != nil {
+			m.unwatchOOM()
+		}
+		if m.sandbox != nil {
+			m.sandbox.Close()
+		}
+	})
+}

@@ -1,0 +1,77 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+)
+
+// Freeze stops every process where it is.
+func (m *Machine) Freeze() error {
+	ctx, cancel := kernelContext()
+	defer cancel()
+	return m.allocation.Cgroup.Freeze(ctx)
+}
+
+// Thaw undoes [Machine.Freeze].
+func (m *Machine) Thaw() error { return m.allocation.Cgroup.Thaw() }
+
+// EndProcesses ends every process but init, which still has statuses to report.
+// They get TERM and the grace period before KILL, or KILL at once if that is 0.
+func (m *Machine) EndProcesses(grace time.Duration) error {
+	if grace > 0 {
+		if err := m.terminate(grace); err != nil {
+			return fmt.Errorf("stop the container: %w", err)
+		}
+	}
+	ctx, cancel := kernelContext()
+	defer cancel()
+	if err := m.allocation.Cgroup.Kill(ctx, m.initPid()); err != nil {
+		return fmt.Errorf("stop the container: %w", err)
+	}
+	// An init that does not answer must not keep its container from stopping.
+	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if err := m.jobs.Settle(ctx); ctx.Err() != nil {
+		m.warn("collect the jobs' statuses", err)
+	}
+	return nil
+}
+
+// terminate sends TERM and waits until the processes are gone or their time is up.
+func (m *Machine) terminate(grace time.Duration) error {
+	group := m.allocation.Cgroup
+	left, err := group.Signal(syscall.SIGTERM, m.initPid())
+	if err == nil && left > 0 {
+		err = group.Thaw()
+	}
+	deadline := time.Now().Add(grace)
+	for pause := time.Millisecond; err == nil && left > 0 && time.Now().Before(deadline); pause = min(2*pause, 50*time.Millisecond) {
+		time.Sleep(pause)
+		left, err = group.Signal(0, m.initPid())
+	}
+	return err
+}
+
+// Halt returns once nothing of the machine runs or can be reached. The handlers
+// are not told of init's death.
+func (m *Machine) Halt() error {
+	m.handlers.Store(nil)
+	ctx, cancel := kernelContext()
+	defer cancel()
+	if err := m.halt(ctx); err != nil {
+		return err
+	}
+	// Jobs that init never reported have ended with it.
+	m.warn("collect the jobs' statuses", m.jobs.Settle(ctx))
+	return nil
+}
+
+func (m *Machine) halt(ctx context.Context) error {
+	if err := errors.Join(m.link.Down(), m.allocation.Cgroup.Kill(ctx, 0)); err != nil {
+		return fmt.Errorf("halt the container: %w", err)
+	}
+	return nil
+}

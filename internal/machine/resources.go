@@ -1,0 +1,121 @@
+package machine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/config"
+	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/kernel/cgroup"
+	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/net/network"
+	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/disk"
+	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/portpool"
+)
+
+// resources are the parts of the host that machines are built from.
+type resources struct {
+	config *config.Config
+	log    *slog.Logger
+	// boot is the kernel's boot id.
+	boot string
+
+	depot  *depot.Depot
+	images *image.Store
+	disks  *disk.Manager
+	inodes inodeMonitor
+
+	pools       *pools
+	ports       *portpool.Pool
+	descriptors *fdreserve.Reserve
+	teardowns   *teardownQueue
+
+	// These are nil on a read-only server.
+	launcher *sandbox.Launcher
+	cgroups  *cgroup.Parent
+	oom      *cgroup.Watcher
+	firewall *firewall.Firewall
+}
+
+// openResources opens what is needed to read the machines in a depot.
+func openResources(o Options, d *depot.Depot) (*resources, error) {
+	boot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	cfg := o.Config
+	disks, err := disk.New(disk.Options{Depot: d.Path, Enabled: cfg.Server.DiskQuota, ImageSize: cfg.Server.DiskImageSize, Log: o.Log})
+	if err != nil {
+		return nil, err
+	}
+	return &resources{
+		config: cfg, log: o.Log, boot: strings.TrimSpace(string(boot)),
+		depot: d, images: image.Open(d.Private("images")), disks: disks,
+		pools: newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size),
+		descriptors: o.Descriptors, teardowns: newTeardownQueue(o.Log),
+	}, nil
+}
+
+// openKernel checks that machines can be built on this host, and changes nothing.
+func (r *resources) openKernel(initPath string) (err error) {
+	if r.cgroups, err = cgroup.OpenParent(r.config.Server.CgroupParent, r.depot.Path); err != nil {
+		return err
+	}
+	if r.launcher, err = sandbox.NewLauncher(sandbox.Options{InitPath: initPath, Dir: r.depot.Private("rootfs"), Log: r.log}); err != nil {
+		return err
+	}
+	net := r.config.Network
+	r.firewall, err = firewall.New(firewall.Options{
+		PoolStart: net.Start, PoolSize: net.Size, Allow: net.Allow, AllowHostAccess: net.AllowHostAccess, Log: r.log,
+	})
+	if err != nil {
+		r.launcher.Close()
+	}
+	return err
+}
+
+// prepare makes the changes to the host that all machines need.
+func (r *resources) prepare() (err error) {
+	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.cgroups.Prepare, network.Prepare} {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	if r.oom, err = cgroup.NewWatcher(); err != nil {
+		return fmt.Errorf("watch for out-of-memory kills: %w", err)
+	}
+	return nil
+}
+
+// close undoes openKernel and prepare, but leaves what remaining machines need.
+func (r *resources) close(ctx context.Context) error {
+	finished := r.teardowns.close(ctx)
+	if r.oom != nil {
+		r.oom.Close()
+	}
+	r.launcher.Close()
+	// After a start that failed, there may be machines that were never recovered.
+	empty := finished && r.depot.IsEmpty()
+	if empty {
+		r.cgroups.Close()
+	}
+	return errors.Join(r.firewall.Close(!empty), r.depot.Close())
+}
+
+func (r *resources) useFeature(id compat.ID) error {
+	return r.depot.Use(feature.Stored(feature.Of(id)))
+}
+
+func (r *resources) buildWarm(t template) (*Machine, error) { return r.build(t, netip.Addr{}) }
+func (r *resources) discard(m *Machine)                     { m.Discard() }
+func (r *resources) awaitTeardowns()                        { r.teardowns.settle() }

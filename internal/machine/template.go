@@ -1,0 +1,56 @@
+package machine
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/internal/storage/rootfs"
+)
+
+// A template is all that goes into a machine besides what it takes from the
+// pools. Machines of one template are interchangeable.
+type template struct {
+	// name is the rootfs as it was asked for.
+	name       string
+	rootfs     rootfs.Source
+	image      image.Image
+	resolvConf []byte
+	// key differs when the machines would: a link was retargeted, a directory
+	// replaced, an image pulled again, the host's name servers changed.
+	key string
+}
+
+// resolve finds the template for a rootfs name. An image stays in the store until release is called.
+func (r *resources) resolve(ctx context.Context, name string) (t template, release func(), err error) {
+	t.name, release = name, func() {}
+	if t.resolvConf, err = rootfs.ResolvConf(r.config.Network.DNS); err != nil {
+		return t, nil, err
+	}
+	version := ""
+	if feature.IsImage(name) {
+		if t.image, release, err = r.acquireImage(ctx, name); err != nil {
+			return t, nil, err
+		}
+		t.rootfs, version = rootfs.Source{Layers: t.image.Layers, WorkingDir: t.image.Dir}, t.image.Digest
+	} else if t.rootfs, err = rootfs.Resolve(name); err != nil {
+		return t, nil, err
+	} else if name != "" {
+		version = directoryVersion(name)
+	}
+	t.key = fmt.Sprintf("%q %s %s", t.rootfs.Layers, version, t.resolvConf)
+	return t, release, nil
+}
+
+// directoryVersion covers a rootfs and the files that a machine gets a copy of.
+func directoryVersion(root string) (version string) {
+	for _, name := range []string{".", "etc", "etc/passwd", "etc/group"} {
+		var stat unix.Stat_t
+		_ = unix.Lstat(root+"/"+name, &stat) // that it is missing is a version too
+		version += fmt.Sprint(stat.Dev, stat.Ino, stat.Ctim)
+	}
+	return version
+}
