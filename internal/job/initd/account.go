@@ -2,6 +2,7 @@ package initd
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -34,16 +35,9 @@ func vcap(uid uint32) account { return account{name: "vcap", home: "/home/vcap",
 // dirs returns where a job starts: at home, if there is one.
 func (a account) dirs() []string { return []string{a.home + nul, "/" + nul} }
 
-func (a account) environment() []string {
-	path := "PATH=/bin:/usr/bin" + nul
-	if a.uid == 0 {
-		path = "PATH=/sbin:/bin:/usr/sbin:/usr/bin" + nul
-	}
-	return []string{"HOME=" + a.home + nul, "USER=" + a.name + nul, path}
-}
-
-// lookUp resolves USER or USER:GROUP in the container's own databases. A number
-// needs no entry. A user gets its supplementary groups unless a group is given.
+// lookUp resolves USER or USER:GROUP in the container's own databases. As in Docker,
+// a number with no entry is in group 0, and a user gets its supplementary groups
+// unless a group is given.
 func lookUp(spec string, vcapUID uint32) (account, failure) {
 	user, group, _ := strings.Cut(spec, ":")
 	a, found := findUser(user, vcapUID)
@@ -55,6 +49,10 @@ func lookUp(spec string, vcapUID uint32) (account, failure) {
 	} else if a.gid, found = findGroup(group); !found {
 		return a, failAt(initwire.StepGroup, unix.ENOENT)
 	}
+	// As after a login, the primary group is a supplementary one too.
+	if !slices.Contains(a.groups, a.gid) {
+		a.groups = append(a.groups, a.gid)
+	}
 	return a, failure{}
 }
 
@@ -64,16 +62,17 @@ func findUser(user string, vcapUID uint32) (a account, found bool) {
 	case user == "" || user == "vcap" || numeric && uid == vcapUID:
 		return vcap(vcapUID), true
 	case user == "root" || numeric && uid == 0:
-		return root(), true
+		a, found, user, numeric = root(), true, "0", true
+	default:
+		a, found = account{name: user, home: "/", uid: uid}, numeric
 	}
-	a, found = account{name: user, home: "/", uid: uid, gid: uid}, numeric
 	scan("/etc/passwd", user, 6, func(entry []string) bool {
 		entryUID, validUID := parseID(entry[2])
 		entryGID, validGID := parseID(entry[3])
 		if !validUID || !validGID || numeric && entryUID != uid || !numeric && entry[0] != user {
 			return true
 		}
-		a, found = account{name: entry[0], home: entry[5], uid: entryUID, gid: entryGID}, true
+		a, found = account{name: entry[0], home: cmp.Or(entry[5], "/"), uid: entryUID, gid: entryGID}, true
 		return false
 	})
 	return a, found

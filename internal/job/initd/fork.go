@@ -10,23 +10,25 @@ import (
 	"github.com/warden/warden/internal/job/initwire"
 )
 
-// verdictSize is the size of a child's last words: a step and an errno.
-const verdictSize = 8
+// startReportSize is the size of a child's report of a failure: a step and an errno.
+const startReportSize = 8
 
 // A child is everything that a forked process needs until it execs, in the form
 // that the kernel takes. Package syscall cannot set limits or an OOM score in
 // between, and would have init wait for the exec.
 type child struct {
 	stdio       [3]int
-	verdict     int
+	startPipe   int
 	terminal    bool
 	limits      [len(initwire.Rlimits{})]unix.Rlimit
+	marker      unix.Rlimit // zero for a job that has no timeout
 	uid, gid    uint32
 	groups      []uint32
 	paths, dirs []*byte // each list ends with nil
 	args, env   []*byte
-	lastWords   [2]uint32
-	noSignals   uint64
+	failure     [2]uint32
+	// Sets of signals: none, TERM alone, and those that the forking thread blocks.
+	noSignals, term, blocked uint64
 }
 
 // The kernel kills the process with the highest score first: a job, not init.
@@ -35,25 +37,31 @@ const (
 	oomScore     = "1000"
 )
 
-// fork starts p. Whether its exec worked is heard later.
+// fork starts p. Whether its exec worked is read from a pipe later.
 func (j *job) fork(p *program, stdio [3]int, terminal bool) failure {
-	var verdict [2]int
-	if err := unix.Pipe2(verdict[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+	var startPipe [2]int
+	if err := unix.Pipe2(startPipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return failAt(initwire.StepStdio, err)
 	}
-	defer closeFD(&verdict[1])
-	j.verdict = verdict[0]
-	if err := j.d.poller.watch(j.verdict, unix.EPOLLIN, j.hearVerdict); err != nil {
+	defer closeFD(&startPipe[1])
+	j.startPipe = startPipe[0]
+	if err := j.d.poller.watch(j.startPipe, unix.EPOLLIN, j.readStartReport); err != nil {
 		return failAt(initwire.StepStdio, err)
 	}
 	c := child{
-		stdio: stdio, verdict: verdict[1], terminal: terminal,
+		stdio: stdio, startPipe: startPipe[1], terminal: terminal, term: 1 << (unix.SIGTERM - 1),
 		uid: p.user.uid, gid: p.user.gid, groups: p.user.groups,
 		paths: pointers(p.paths), dirs: pointers(p.dirs), args: pointers(p.args), env: pointers(p.env),
 	}
 	for resource, hard := range hardLimits() {
 		limit := min(j.launch.Rlimits[resource], hard)
-		c.limits[resource] = unix.Rlimit{Cur: limit, Max: limit}
+		if p.raisable&(1<<resource) == 0 {
+			hard = limit
+		}
+		c.limits[resource] = unix.Rlimit{Cur: limit, Max: hard}
+	}
+	if j.timer != none {
+		c.marker = unix.Rlimit{Cur: j.marker(), Max: j.marker()}
 	}
 	pid, errno := c.fork()
 	if errno != 0 {
@@ -81,26 +89,30 @@ func (c *child) fork() (pid uintptr, errno unix.Errno) {
 	if runtime.GOARCH == "s390x" {
 		flags, stack = stack, flags
 	}
+	// A TERM for the child must not run init's handler, which would shut init down.
+	_ = call(unix.SYS_RT_SIGPROCMASK, unix.SIG_BLOCK, uintptr(unsafe.Pointer(&c.term)), uintptr(unsafe.Pointer(&c.blocked)), sigsetSize)
 	if pid, _, errno = syscall.RawSyscall6(unix.SYS_CLONE, flags, stack, 0, 0, 0, 0); pid != 0 || errno != 0 {
+		_ = call(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.blocked)), 0, sigsetSize)
 		return pid, errno
 	}
-	step, errno := c.become()
-	c.lastWords = [2]uint32{uint32(step), uint32(errno)}
-	_ = call(unix.SYS_WRITE, uintptr(c.verdict), uintptr(unsafe.Pointer(&c.lastWords)), verdictSize, 0)
+	step, errno := c.exec()
+	c.failure = [2]uint32{uint32(step), uint32(errno)}
+	_ = call(unix.SYS_WRITE, uintptr(c.startPipe), uintptr(unsafe.Pointer(&c.failure)), startReportSize, 0)
 	for {
 		_ = call(unix.SYS_EXIT_GROUP, 127, 0, 0, 0)
 	}
 }
 
-// become turns the child into the job, or says why it could not.
+// exec turns the child into the job, or says why it could not.
 //
 //go:nosplit
 //go:norace
-func (c *child) become() (initwire.Step, unix.Errno) {
+func (c *child) exec() (initwire.Step, unix.Errno) {
 	// Best effort: without it the job is merely no likelier a victim than init.
 	if fd, _, errno := syscall.RawSyscall6(unix.SYS_OPENAT, 0, address(oomScorePath), unix.O_WRONLY|unix.O_CLOEXEC, 0, 0, 0); errno == 0 {
 		_ = call(unix.SYS_WRITE, fd, address(oomScore), uintptr(len(oomScore)), 0)
 	}
+	_ = call(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTERM), uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetSize)
 	_ = call(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.noSignals)), 0, sigsetSize)
 	if errno := call(unix.SYS_SETSID, 0, 0, 0, 0); errno != 0 {
 		return initwire.StepSession, errno
@@ -119,6 +131,10 @@ func (c *child) become() (initwire.Step, unix.Errno) {
 		if errno := call(unix.SYS_PRLIMIT64, 0, uintptr(resource), uintptr(unsafe.Pointer(&c.limits[resource])), 0); errno != 0 {
 			return initwire.StepLimits, errno
 		}
+	}
+	if c.marker.Max != 0 {
+		// If the host has set a lower limit, the timeout reaches only the job's group.
+		_ = call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_RTTIME, uintptr(unsafe.Pointer(&c.marker)), 0)
 	}
 	uid, gid := uintptr(c.uid), uintptr(c.gid)
 	errno := call(unix.SYS_SETGROUPS, uintptr(len(c.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(c.groups))), 0, 0)
@@ -156,7 +172,8 @@ func (c *child) become() (initwire.Step, unix.Errno) {
 	return initwire.StepExec, reason
 }
 
-// call may be given addresses because nothing moves or is collected in the child.
+// call may be given addresses because no stack moves inside a nosplit function,
+// and nothing is collected in the child.
 //
 //go:nosplit
 //go:norace

@@ -12,9 +12,6 @@ import (
 	"github.com/warden/warden/internal/job/initwire"
 )
 
-// sigsetSize is the size of the kernel's sigset_t.
-const sigsetSize = 8
-
 // harden puts init beyond the reach of its jobs.
 func harden() error {
 	runtime.GOMAXPROCS(1)
@@ -33,28 +30,11 @@ func harden() error {
 	if err := unix.CloseRange(initwire.ControlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return failed("hide inherited descriptors", err)
 	}
-	if err := dropSignalHandlers(); err != nil {
+	if err := resetSignals(); err != nil {
 		return failed("reset signals", err)
 	}
 	if err := makeThreads(); err != nil {
 		return failed("make threads", err)
-	}
-	return nil
-}
-
-// dropSignalHandlers undoes the Go runtime's handlers. The kernel spares PID 1
-// only the signals that it has no handler for, and the runtime would exit on a
-// TERM or a SEGV from any root job. Jobs inherit the clean slate.
-func dropSignalHandlers() error {
-	var defaultAction [4]uint64 // struct sigaction, with SIG_DFL
-	for sig := unix.Signal(1); sig <= 8*sigsetSize; sig++ {
-		if sig == unix.SIGKILL || sig == unix.SIGSTOP {
-			continue
-		}
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetSize, 0, 0)
-		if errno != 0 {
-			return errno
-		}
 	}
 	return nil
 }

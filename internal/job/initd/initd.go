@@ -23,19 +23,22 @@ type daemon struct {
 	poller poller
 	server *connection // nil while the server is away
 	// features is what this init speaks: none until the first Hello.
-	features initwire.Mask
-	jobs     map[uint32]*job // until they are released
-	running  map[int]*job    // by pid, until they are reaped
-	forked   chan struct{}   // wakes a reaper that had no children
-	null     int             // /dev/null
-	spare    *[2]int         // an empty pipe, once relay has needed one
-	heap     heap
+	features  initwire.Mask
+	jobs      map[uint32]*job // until they are released
+	running   map[int]*job    // by pid, until they are reaped
+	forked    chan struct{}   // wakes a reaper that had no children
+	null      int             // /dev/null
+	relayPipe *[2]int         // an empty pipe, once relay has needed one
+	heap      heap
+	// deadline is the timer of a shutdown, or none before the host has sent TERM.
+	deadline int
 }
 
 // scratch is for data in passing. Its pages cost nothing until they are used.
 var scratch [32 << 10]byte
 
-// Run serves the socket at [initwire.ControlFD]. It returns only on failure.
+// Run serves the socket at [initwire.ControlFD]. It returns only on failure, and
+// exits when the host shuts the container down.
 func Run() error {
 	if unix.Getpid() != 1 {
 		return errors.New("not PID 1: only wardend starts this program, inside a container")
@@ -43,7 +46,7 @@ func Run() error {
 	if err := harden(); err != nil {
 		return err
 	}
-	d := &daemon{jobs: map[uint32]*job{}, running: map[int]*job{}, forked: make(chan struct{}, 1)}
+	d := &daemon{jobs: map[uint32]*job{}, running: map[int]*job{}, forked: make(chan struct{}, 1), deadline: none}
 	var err error
 	if d.null, err = unix.Open("/dev/null", unix.O_RDWR|unix.O_CLOEXEC, 0); err != nil {
 		return failed("open /dev/null", err)
@@ -53,6 +56,9 @@ func Run() error {
 	}
 	if err := d.listen(); err != nil {
 		return failed("listen on the control socket", err)
+	}
+	if err := d.awaitShutdown(); err != nil {
+		return failed("handle TERM", err)
 	}
 	go d.reapForever()
 	return d.loop()

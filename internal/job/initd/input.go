@@ -13,12 +13,12 @@ import (
 type input struct {
 	job *job
 	fd  int // none once the job takes no more
-	// queue has one parcel per server at most: each waits for its answer.
-	queue   []parcel
+	// queue has one entry per server at most: each waits for its answer.
+	queue   []pendingInput
 	midLine bool // the last byte written did not end a line
 }
 
-type parcel struct {
+type pendingInput struct {
 	*initwire.Input
 	from   *connection
 	memfd  int
@@ -28,11 +28,11 @@ type parcel struct {
 }
 
 // open returns the job's end of a pipe, or of nothing if it gets no input.
-func (in *input) open(owner account, wanted bool) (r int, err error) {
+func (in *input) open(wanted bool) (r int, err error) {
 	if !wanted {
 		return duplicate(in.job.d.null)
 	}
-	if r, in.fd, err = ownedPipe(owner); err != nil {
+	if r, in.fd, err = stdioPipe(); err != nil {
 		return none, err
 	}
 	return r, unix.SetNonblock(in.fd, true)
@@ -45,7 +45,7 @@ func (d *daemon) feed(m *initwire.Input, files []int) {
 	case len(files) != 1:
 		d.report(&initwire.Done{Seq: m.Seq, Errno: unix.EMFILE})
 	default:
-		j.input.queue = append(j.input.queue, parcel{Input: m, from: d.server, memfd: take(files, 0)})
+		j.input.queue = append(j.input.queue, pendingInput{Input: m, from: d.server, memfd: take(files, 0)})
 		j.input.ready()
 	}
 }
@@ -74,7 +74,7 @@ func (in *input) ready() {
 	}
 }
 
-func (in *input) write(p *parcel) (finished bool, err error) {
+func (in *input) write(p *pendingInput) (finished bool, err error) {
 	n, err := unix.Pread(p.memfd, scratch[:], p.offset)
 	if err != nil {
 		return false, err
@@ -103,7 +103,7 @@ func (in *input) write(p *parcel) (finished bool, err error) {
 	return len(p.eof) == 0, nil
 }
 
-// answer removes the first parcel and tells its sender, if that is still there.
+// answer removes the first entry and tells its sender, if that is still there.
 func (in *input) answer(errno unix.Errno) {
 	p := in.queue[0]
 	in.queue = in.queue[1:]

@@ -3,8 +3,6 @@ package initd
 import (
 	"encoding/binary"
 	"errors"
-	"math"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -17,9 +15,9 @@ type job struct {
 	launch *initwire.Launch
 	// pid stays the job's until it has ended, because only init can reap it.
 	pid int
-	// verdict is the pipe that the child closes by exec, or tells a failure on.
-	verdict int
-	timer   int
+	// The child closes startPipe by its exec, or writes to it why it failed.
+	startPipe int
+	timer     int
 	// slave keeps the job's terminal from reading as closed between one open and the next.
 	slave   int
 	output  [2]stream
@@ -46,7 +44,7 @@ func (f failure) failed() bool { return f.step != initwire.StepNone }
 
 // start makes a job and has run fork its process.
 func (d *daemon) start(launch *initwire.Launch, needs initwire.Mask, files []int, run func(*job) failure) {
-	j := &job{d: d, launch: launch, verdict: none, timer: none, slave: none, exit: initwire.Exited{Job: launch.Job}}
+	j := &job{d: d, launch: launch, startPipe: none, timer: none, slave: none, exit: initwire.Exited{Job: launch.Job}}
 	j.input = input{job: j, fd: none}
 	for i := range j.output {
 		j.output[i] = stream{job: j, source: none, spool: none}
@@ -66,10 +64,7 @@ func (d *daemon) start(launch *initwire.Launch, needs initwire.Mask, files []int
 		return
 	}
 	d.jobs[launch.Job], d.running[j.pid] = j, j
-	select {
-	case d.forked <- struct{}{}:
-	default:
-	}
+	d.wakeReaper()
 }
 
 // abandon undoes a job whose program never ran.
@@ -84,30 +79,30 @@ func (j *job) abandon(f failure) {
 }
 
 func (j *job) closeControls() {
-	j.d.poller.close(&j.verdict)
+	j.d.poller.close(&j.startPipe)
 	j.d.poller.close(&j.timer)
 	j.input.close()
 	closeFD(&j.slave)
 }
 
-// hearVerdict reports whether the job started, if the child has said by now.
-func (j *job) hearVerdict() {
-	n, err := unix.Read(j.verdict, scratch[:verdictSize])
+// readStartReport reports whether the job started, if the child has said by now.
+func (j *job) readStartReport() {
+	n, err := unix.Read(j.startPipe, scratch[:startReportSize])
 	switch {
 	case errors.Is(err, unix.EAGAIN):
-	case n == verdictSize:
+	case n == startReportSize:
 		step, errno := binary.NativeEndian.Uint32(scratch[:]), binary.NativeEndian.Uint32(scratch[4:])
 		j.abandon(failure{initwire.Step(step), unix.Errno(errno)})
 	default:
-		j.d.poller.close(&j.verdict)
+		j.d.poller.close(&j.startPipe)
 		j.d.report(&initwire.Started{Job: j.launch.Job})
 	}
 }
 
 // finish ends a job whose top process has been reaped.
 func (j *job) finish(status unix.WaitStatus) {
-	if j.verdict != none {
-		if j.hearVerdict(); j.d.running[j.pid] != j {
+	if j.startPipe != none {
+		if j.readStartReport(); j.d.running[j.pid] != j {
 			return // abandoned
 		}
 	}
@@ -138,21 +133,4 @@ func (j *job) kill() {
 	if !j.ended {
 		_ = j.signal(unix.SIGKILL, true) // init has CAP_KILL, and the pid exists
 	}
-}
-
-// limitTime has the job killed after a while.
-func (j *job) limitTime(millis uint64) (err error) {
-	if j.timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
-		return err
-	}
-	timeout := time.Duration(min(millis, math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond
-	if err := unix.TimerfdSettime(j.timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(timeout.Nanoseconds())}, nil); err != nil {
-		return err
-	}
-	return j.d.poller.watch(j.timer, unix.EPOLLIN, func() {
-		if _, err := unix.Read(j.timer, scratch[:8]); err == nil {
-			j.exit.TimedOut = true
-			j.kill()
-		}
-	})
 }

@@ -21,10 +21,10 @@ type stream struct {
 }
 
 // openOutput makes the pipes of standard output and error.
-func (j *job) openOutput(stdio *[3]int, owner account) (err error) {
+func (j *job) openOutput(stdio *[3]int) (err error) {
 	for i := range j.output {
 		s := &j.output[i]
-		if s.source, stdio[1+i], err = ownedPipe(owner); err != nil {
+		if s.source, stdio[1+i], err = stdioPipe(); err != nil {
 			return err
 		}
 		if err := s.resume(); err != nil {

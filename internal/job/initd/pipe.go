@@ -9,13 +9,15 @@ const (
 	busyPipeSize = 512 << 10
 )
 
-// ownedPipe makes a pipe that its owner can reopen, as /dev/stdout does.
-func ownedPipe(owner account) (r, w int, err error) {
+// stdioPipe makes a pipe that a job can open again as /dev/stdout, also after it
+// has changed its user. The mode gives nothing away: the only path to a pipe is
+// in /proc/PID/fd, which other users cannot enter.
+func stdioPipe() (r, w int, err error) {
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return none, none, err
 	}
-	_ = unix.Fchown(ends[0], int(owner.uid), int(owner.gid)) // the child reports an id that is not mapped
+	_ = unix.Fchmod(ends[0], 0o666) // cannot fail on a pipe of our own
 	return ends[0], ends[1], nil
 }
 
@@ -33,21 +35,21 @@ func splice(pipe, to int, position *int64, n int) (int, error) {
 // relay is splice by way of a second pipe. A pipe is locked for as long as it is
 // being written to a file; handing its pages on first lets the job keep writing.
 func (d *daemon) relay(pipe, file int, position int64, n int) (int, error) {
-	if d.spare == nil {
+	if d.relayPipe == nil {
 		ends := new([2]int)
 		if unix.Pipe2(ends[:], unix.O_CLOEXEC) != nil {
 			return splice(pipe, file, &position, n)
 		}
-		d.spare = ends
+		d.relayPipe = ends
 		widen(ends[0])
 	}
-	n, err := splice(pipe, d.spare[1], nil, n)
+	n, err := splice(pipe, d.relayPipe[1], nil, n)
 	for left := n; left > 0 && err == nil; {
 		var moved int
-		if moved, err = splice(d.spare[0], file, &position, left); err != nil {
+		if moved, err = splice(d.relayPipe[0], file, &position, left); err != nil {
 			// What is left in it must not reach another job's spool.
-			closeAll(d.spare[:])
-			d.spare = nil
+			closeAll(d.relayPipe[:])
+			d.relayPipe = nil
 		}
 		left -= moved
 	}

@@ -2,6 +2,7 @@ package initd
 
 import (
 	"errors"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,9 +49,24 @@ func (p poller) close(fd *int) {
 	closeFD(fd)
 }
 
+// after calls handler once, after a delay. The caller closes *timer.
+func (p poller) after(timer *int, delay time.Duration, handler func()) (err error) {
+	if *timer, err = unix.TimerfdCreate(unix.CLOCK_MONOTONIC, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK); err != nil {
+		return err
+	}
+	if err := unix.TimerfdSettime(*timer, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(delay.Nanoseconds())}, nil); err != nil {
+		return err
+	}
+	return p.watch(*timer, unix.EPOLLIN, func() {
+		if _, err := unix.Read(*timer, scratch[:8]); err == nil {
+			handler()
+		}
+	})
+}
+
 func (p poller) wait(events []unix.EpollEvent) ([]unix.EpollEvent, error) {
 	n, err := unix.EpollWait(p.fd, events, -1)
-	if errors.Is(err, unix.EINTR) { // the container was thawed
+	if errors.Is(err, unix.EINTR) { // a TERM came, or the container was thawed
 		return nil, nil
 	}
 	return events[:max(n, 0)], err

@@ -17,6 +17,8 @@ type program struct {
 	// paths are tried in turn, as are dirs.
 	paths, dirs []string
 	args, env   []string
+	// raisable is [initwire.Exec.Raisable].
+	raisable uint16
 }
 
 const nul = "\x00"
@@ -34,13 +36,13 @@ func (j *job) startShell(m *initwire.Spawn, script int) failure {
 	command := []string{shell + nul}
 	stdio := [3]int{none, none, none}
 	defer closeAll(stdio[1:])
-	if err := j.openOutput(&stdio, user); err != nil {
+	if err := j.openOutput(&stdio); err != nil {
 		return failAt(initwire.StepStdio, err)
 	}
 	stdio[0] = script
 	return j.fork(&program{
 		user: user, paths: command, args: command, dirs: user.dirs(),
-		env: append(user.environment(), "LANG="+m.Lang+nul),
+		env: scriptEnvironment(user, m.Lang),
 	}, stdio, false)
 }
 
@@ -66,8 +68,8 @@ func (j *job) startProcess(m *initwire.Exec, description int) failure {
 	defer closeAll(stdio[:])
 	if m.Terminal {
 		err = j.openTerminal(&stdio, p.user, m.Rows, m.Columns)
-	} else if err = j.openOutput(&stdio, p.user); err == nil {
-		stdio[0], err = j.input.open(p.user, m.Stdin)
+	} else if err = j.openOutput(&stdio); err == nil {
+		stdio[0], err = j.input.open(m.Stdin)
 	}
 	if err == nil && m.TimeoutMillis > 0 {
 		err = j.limitTime(m.TimeoutMillis)
@@ -88,13 +90,13 @@ func parseProgram(m *initwire.Exec, description string) (*program, failure) {
 	if f.failed() {
 		return nil, f
 	}
-	p := &program{user: user, dirs: user.dirs(), args: fields[2:][:m.Args], env: fields[2+m.Args:]}
+	p := &program{user: user, dirs: user.dirs(), args: fields[2:][:m.Args], env: fields[2+m.Args:], raisable: m.Raisable}
 	if dir := fields[1]; strings.HasPrefix(dir, "/") {
 		p.dirs = []string{dir}
 	} else if dir != nul {
 		p.dirs = []string{user.home + "/" + dir}
 	}
-	for _, fallback := range user.environment() {
+	for _, fallback := range processEnvironment(user) {
 		if _, set := p.getenv(fallback[:strings.IndexByte(fallback, '=')+1]); !set {
 			p.env = append(p.env, fallback)
 		}

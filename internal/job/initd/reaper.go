@@ -7,7 +7,7 @@ import (
 )
 
 // reapForever reaps jobs and orphans. It waits in waitid because init has no
-// signal handlers, and a signalfd needs SIGCHLD blocked in threads that belong
+// handler for SIGCHLD, and a signalfd needs SIGCHLD blocked in threads that belong
 // to the runtime.
 func (d *daemon) reapForever() {
 	var info unix.Siginfo
@@ -16,10 +16,19 @@ func (d *daemon) reapForever() {
 		// a job could reach the next process with its number.
 		err := unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOWAIT|unix.WALL, nil)
 		if errors.Is(err, unix.ECHILD) {
+			d.exitIfShuttingDown()
 			<-d.forked
 			continue
 		}
 		d.reap()
+	}
+}
+
+// wakeReaper has a reaper that found no children look again.
+func (d *daemon) wakeReaper() {
+	select {
+	case d.forked <- struct{}{}:
+	default:
 	}
 }
 

@@ -21,6 +21,10 @@ func (j *job) openTerminal(stdio *[3]int, owner account, rows, columns uint16) e
 	}
 	j.slave = int(slave)
 	_ = unix.Fchown(j.slave, int(owner.uid), -1) // the child reports an id that is not mapped
+	if owner.uid == 0 {
+		// Root may become another user, who must still be able to open /dev/stdout.
+		_ = unix.Fchmod(j.slave, 0o622) // cannot fail for root
+	}
 	for i := range stdio {
 		if stdio[i], err = duplicate(j.slave); err != nil {
 			return err

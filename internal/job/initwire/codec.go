@@ -66,6 +66,14 @@ func number[T unsigned](c *codec, field *T) {
 	*field, c.buf = T(value), c.buf[size:]
 }
 
+// addedNumber codes a number that was added to the end of a message later. It
+// is zero when an older peer has left it out.
+func addedNumber[T unsigned](c *codec, field *T) {
+	if !c.decoding || len(c.buf) > 0 {
+		number(c, field)
+	}
+}
+
 func numbers[T unsigned](c *codec, fields []T) {
 	for i := range fields {
 		number(c, &fields[i])

@@ -18,6 +18,9 @@ const MaxMessage = 4096
 // MaxFiles is the most descriptors that accompany a request.
 const MaxFiles = 3
 
+// ProcessPath is the default PATH of a process: the one that Docker gives to every user.
+const ProcessPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // Environment returns the environment that warden-init is started with. The Go
 // runtime sizes itself before main runs, so init cannot choose this itself.
 func Environment() []string { return []string{"GOMAXPROCS=1", "GOGC=off"} }

@@ -10,7 +10,8 @@ import (
 	"pgregory.net/rapid"
 )
 
-// Containers that run today speak these bytes, so they must never change.
+// Containers that run today speak these bytes, so they must never change. A bar
+// marks where an older peer's message ends.
 var vectors = []struct {
 	message Message
 	packet  string
@@ -18,8 +19,8 @@ var vectors = []struct {
 	{&Hello{Supported: Base | Processes, Required: Base, Filter: []byte{7, 8}}, "01 06 02 020708"},
 	{&Spawn{Launch{Job: 300, Spool: Tail, OutputLimit: 5, Rlimits: Rlimits{1, 14: 2}, UID: 9}, true, "C"},
 		"02 ac02 01 05 010000000000000000000000000002 09 01 0143"},
-	{&Exec{Launch{Job: 1, Spool: Flow}, 2, true, false, 24, 80, 100},
-		"03 01 02 00 000000000000000000000000000000 00 02 01 00 18 50 64"},
+	{&Exec{Launch{Job: 1, Spool: Flow}, 2, true, false, 24, 80, 100, 8},
+		"03 01 02 00 000000000000000000000000000000 00 02 01 00 18 50 64 | 08"},
 	{&Watch{1, Offsets{2, 3}}, "04 01 02 03"},
 	{&Ack{1, Offsets{2, 3}}, "05 01 02 03"},
 	{&Release{[]uint32{4, 5}}, "06 02 04 05"},
@@ -38,13 +39,17 @@ var vectors = []struct {
 func TestVectors(t *testing.T) {
 	for _, v := range vectors {
 		packet := Encode(v.message)
-		if got, want := hex.EncodeToString(packet), strings.ReplaceAll(v.packet, " ", ""); got != want {
+		original, added, _ := strings.Cut(strings.ReplaceAll(v.packet, " ", ""), "|")
+		if got, want := hex.EncodeToString(packet), original+added; got != want {
 			t.Errorf("%T encodes to %s, want %s", v.message, got, want)
 		}
 		if got, err := Decode(append(packet, "later fields"...)); !reflect.DeepEqual(got, v.message) {
 			t.Errorf("%T decodes to %+v, %v", v.message, got, err)
 		}
-		for cut := range packet {
+		if _, err := Decode(packet[:len(original)/2]); err != nil {
+			t.Errorf("%T from an older peer: %v", v.message, err)
+		}
+		for cut := range len(original) / 2 {
 			if _, err := Decode(packet[:cut]); !errors.Is(err, ErrMalformed) {
 				t.Errorf("%T cut to %d bytes: %v", v.message, cut, err)
 			}

@@ -60,6 +60,9 @@ type Exec struct {
 	Stdin, Terminal bool
 	Rows, Columns   uint16
 	TimeoutMillis   uint64
+	// Raisable has bit N set if the limit of resource N is only a soft one. An
+	// older server does not send it, and an older init makes every limit hard.
+	Raisable uint16
 }
 
 func (m *Exec) fields(c *codec) {
@@ -70,6 +73,7 @@ func (m *Exec) fields(c *codec) {
 	number(c, &m.Rows)
 	number(c, &m.Columns)
 	number(c, &m.TimeoutMillis)
+	addedNumber(c, &m.Raisable)
 }
 
 // Watch asks for one [Output] as soon as the job's streams are not as long as
