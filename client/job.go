@@ -4,12 +4,18 @@ import (
 	"context"
 	"io"
 
+	"github.com/warden/warden/internal/job/outcome"
 	"github.com/warden/warden/proto"
 )
 
-// Run runs a shell script to its end. A status other than 0 is not an error.
+// Run runs a shell script to its end. A status other than 0 is not an error;
+// the response's Exit says how the script ended.
 func (c *Client) Run(ctx context.Context, request *proto.RunRequest) (*proto.RunResponse, error) {
-	return call[*proto.RunResponse](ctx, c, request)
+	response, err := call[*proto.RunResponse](ctx, c, request)
+	if err == nil && response.Exit == nil {
+		response.Exit = outcome.FromStatus(response.GetExitStatus())
+	}
+	return response, err
 }
 
 // Spawn starts a shell script and returns its job id.
@@ -21,7 +27,11 @@ func (c *Client) Spawn(ctx context.Context, request *proto.SpawnRequest) (uint32
 // Link waits for a job and returns its status and all its output. The server then
 // forgets the job.
 func (c *Client) Link(ctx context.Context, handle string, job uint32) (*proto.LinkResponse, error) {
-	return call[*proto.LinkResponse](ctx, c, &proto.LinkRequest{Handle: &handle, JobId: &job})
+	response, err := call[*proto.LinkResponse](ctx, c, &proto.LinkRequest{Handle: &handle, JobId: &job})
+	if err == nil && response.Exit == nil {
+		response.Exit = outcome.FromStatus(response.GetExitStatus())
+	}
+	return response, err
 }
 
 // Stream is Link with the output written as it comes, from the job's beginning.
@@ -35,6 +45,9 @@ func (c *Client) Stream(ctx context.Context, handle string, job uint32, stdout, 
 		}
 		if w != nil && len(data[streamData]) > 0 {
 			_, err = w.Write(data[streamData])
+		}
+		if frame.ExitStatus != nil && frame.Exit == nil {
+			frame.Exit = outcome.FromStatus(frame.GetExitStatus())
 		}
 		return frame.ExitStatus != nil, err
 	})

@@ -7,11 +7,12 @@ import (
 	"io"
 	"slices"
 
+	"github.com/warden/warden/internal/job/outcome"
 	"github.com/warden/warden/proto"
 )
 
-// Exec starts a process and returns its job id. The process blocks once 8 MiB
-// of a stream wait for [Client.Attach].
+// Exec starts a process and returns its job id. Unless it discards its output,
+// the process blocks once 8 MiB of a stream wait for [Client.Attach].
 func (c *Client) Exec(ctx context.Context, request *proto.ExecRequest) (uint32, error) {
 	response, err := call[*proto.ExecResponse](ctx, c, request)
 	return response.GetJobId(), err
@@ -42,8 +43,8 @@ type Output struct {
 }
 
 // Attach writes the output of any job to out until the job ends, and returns how
-// it ended; with NoWait, nil means that it still runs. A slow writer slows a
-// process down; nothing is dropped.
+// it ended. With NoWait that is nil if it still runs, and GetOutcome then gives
+// RUNNING. A slow writer slows a process down; nothing is dropped.
 func (c *Client) Attach(ctx context.Context, handle string, job uint32, out *Output) (*proto.ExitStatus, error) {
 	request := &proto.AttachRequest{
 		Handle: &handle, JobId: &job, NoWait: &out.NoWait, Keep: &out.Keep,
@@ -54,6 +55,7 @@ func (c *Client) Attach(ctx context.Context, handle string, job uint32, out *Out
 			deliver(out.Stdout, &out.StdoutOffset, frame.GetOffset(), data[attachStdout]),
 			deliver(out.Stderr, &out.StderrOffset, frame.GetOffset(), data[attachStderr]))
 	})
+	outcome.Complete(last.GetExit())
 	return last.GetExit(), err
 }
 

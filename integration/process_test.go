@@ -30,12 +30,9 @@ func processWait(t *testing.T, h *harness.Host, c *harness.Container, job uint32
 	t.Helper()
 	var stdout, stderr strings.Builder
 	exit := must(c.Client.Attach(h.Context(), c.Handle, job, &client.Output{Stdout: &stdout, Stderr: &stderr}))(t)
-	var how []string
-	if exit.Code != nil {
-		how = append(how, fmt.Sprint("code ", exit.GetCode()))
-	}
+	how := []string{fmt.Sprint("code ", exit.GetCode())}
 	if exit.Signal != nil {
-		how = append(how, fmt.Sprint("signal ", exit.GetSignal()))
+		how[0] = fmt.Sprint("signal ", exit.GetSignal())
 	}
 	if exit.GetTimedOut() {
 		how = append(how, "timed out")
@@ -61,12 +58,14 @@ func TestProcessSurroundings(t *testing.T) {
 		mkdir -p /opt/tools /opt/shadow /home/vcap/sub; touch /opt/shadow/hello
 		printf '#!/bin/sh\necho hello' >/opt/tools/hello; chmod 755 /opt/tools/hello`), harness.Result{})
 	who := processShell(`echo $(id -u) $(id -G) $USER $HOME $PWD`)
+	path, hostname := "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n", "HOSTNAME="+c.Handle+"\n"
 	long := strings.Repeat("x", 100_000)
 	for want, req := range map[string]*proto.ExecRequest{
 		"[a b][][$HOME][\xff]": {Argv: []string{"printf", "[%s]", "a b", "", "$HOME", "\xff"}},
 		"500005\n":             {Argv: append(processShell(`echo "$@" | wc -c`), "sh", long, long, long, long, long)},
-		"LANG=C\nHOME=/home/vcap\nUSER=vcap\nPATH=/bin:/usr/bin\n": {Argv: []string{"env"}},
-		"LANG=x\nA=2=3\nHOME=\nUSER=vcap\nPATH=/bin:/usr/bin\n":    {Argv: []string{"env"}, Env: []string{"A=1", "LANG=x", "A=2=3", "HOME="}},
+		path + "HOME=/home/vcap\nUSER=vcap\n" + hostname + "LANG=C.UTF-8\n": {Argv: []string{"env"}},
+		path + "a.b=2=3\nLANG=x\nHOME=\nUSER=vcap\n" + hostname:             {Argv: []string{"env"}, Env: []string{"a.b=1", "LANG=x", "a.b=2=3", "HOME="}},
+		"777 0 777 / /\n":                {Argv: who, User: new("777")},
 		"hello\n":                        {Argv: []string{"hello"}, Env: []string{"PATH=/missing:/opt/shadow:/opt/tools"}},
 		"/opt\n":                         {Argv: []string{"../bin/pwd"}, Dir: new("/opt")},
 		"/home/vcap/sub\n":               {Argv: []string{"pwd"}, Dir: new("sub")},

@@ -79,11 +79,12 @@ type EventsResponse struct {
 	Handle *string `protobuf:"bytes,2,opt,name=handle" json:"handle,omitempty"`
 	// Unix time in nanoseconds.
 	Time *int64 `protobuf:"varint,3,opt,name=time" json:"time,omitempty"`
-	// With "exit", as is exit_status.
+	// With "exit", as are exit_status and exit.
 	JobId      *uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
 	ExitStatus *uint32 `protobuf:"varint,5,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
 	// With "missed": how many.
-	Missed *uint64 `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`
+	Missed *uint64     `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`
+	Exit   *ExitStatus `protobuf:"bytes,100,opt,name=exit" json:"exit,omitempty"`
 	// Only to clients whose Hello named container-ids.
 	ContainerId   *string `protobuf:"bytes,110,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -162,6 +163,13 @@ func (x *EventsResponse) GetMissed() uint64 {
 	return 0
 }
 
+func (x *EventsResponse) GetExit() *ExitStatus {
+	if x != nil {
+		return x.Exit
+	}
+	return nil
+}
+
 func (x *EventsResponse) GetContainerId() string {
 	if x != nil && x.ContainerId != nil {
 		return *x.ContainerId
@@ -173,9 +181,9 @@ var File_warden_events_proto protoreflect.FileDescriptor
 
 const file_warden_events_proto_rawDesc = "" +
 	"\n" +
-	"\x13warden/events.proto\x12\x06warden\"'\n" +
+	"\x13warden/events.proto\x12\x06warden\x1a\x10warden/job.proto\"'\n" +
 	"\rEventsRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x01(\tR\x06handle\"\xc3\x01\n" +
+	"\x06handle\x18\x01 \x01(\tR\x06handle\"\xeb\x01\n" +
 	"\x0eEventsResponse\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\tR\x06handle\x12\x12\n" +
@@ -183,7 +191,8 @@ const file_warden_events_proto_rawDesc = "" +
 	"\x06job_id\x18\x04 \x01(\rR\x05jobId\x12\x1f\n" +
 	"\vexit_status\x18\x05 \x01(\rR\n" +
 	"exitStatus\x12\x16\n" +
-	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12!\n" +
+	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12&\n" +
+	"\x04exit\x18d \x01(\v2\x12.warden.ExitStatusR\x04exit\x12!\n" +
 	"\fcontainer_id\x18n \x01(\tR\vcontainerIdB'Z%github.com/warden/warden/proto"
 
 var (
@@ -202,13 +211,15 @@ var file_warden_events_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_warden_events_proto_goTypes = []any{
 	(*EventsRequest)(nil),  // 0: warden.EventsRequest
 	(*EventsResponse)(nil), // 1: warden.EventsResponse
+	(*ExitStatus)(nil),     // 2: warden.ExitStatus
 }
 var file_warden_events_proto_depIdxs = []int32{
-	0, // [0:0] is the sub-list for method output_type
-	0, // [0:0] is the sub-list for method input_type
-	0, // [0:0] is the sub-list for extension type_name
-	0, // [0:0] is the sub-list for extension extendee
-	0, // [0:0] is the sub-list for field type_name
+	2, // 0: warden.EventsResponse.exit:type_name -> warden.ExitStatus
+	1, // [1:1] is the sub-list for method output_type
+	1, // [1:1] is the sub-list for method input_type
+	1, // [1:1] is the sub-list for extension type_name
+	1, // [1:1] is the sub-list for extension extendee
+	0, // [0:1] is the sub-list for field type_name
 }
 
 func init() { file_warden_events_proto_init() }
@@ -216,6 +227,7 @@ func file_warden_events_proto_init() {
 	if File_warden_events_proto != nil {
 		return
 	}
+	file_warden_job_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

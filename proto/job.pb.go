@@ -23,6 +23,85 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type ExitStatus_Outcome int32
+
+const (
+	// Never sent. It is what an absent ExitStatus reads as.
+	ExitStatus_RUNNING   ExitStatus_Outcome = 0
+	ExitStatus_EXITED    ExitStatus_Outcome = 1
+	ExitStatus_SIGNALED  ExitStatus_Outcome = 2
+	ExitStatus_TIMED_OUT ExitStatus_Outcome = 3
+	// The job was killed, or stopped with its container, for the memory limit.
+	ExitStatus_OUT_OF_MEMORY ExitStatus_Outcome = 4
+	// The script was killed for writing more than job_output_limit.
+	ExitStatus_OUTPUT_LIMIT ExitStatus_Outcome = 5
+	// The container's init died, and the job with it.
+	ExitStatus_LOST ExitStatus_Outcome = 6
+	// Never sent. A client has only the status 255 of a server that lacks job-details.
+	ExitStatus_UNKNOWN ExitStatus_Outcome = 7
+)
+
+// Enum value maps for ExitStatus_Outcome.
+var (
+	ExitStatus_Outcome_name = map[int32]string{
+		0: "RUNNING",
+		1: "EXITED",
+		2: "SIGNALED",
+		3: "TIMED_OUT",
+		4: "OUT_OF_MEMORY",
+		5: "OUTPUT_LIMIT",
+		6: "LOST",
+		7: "UNKNOWN",
+	}
+	ExitStatus_Outcome_value = map[string]int32{
+		"RUNNING":       0,
+		"EXITED":        1,
+		"SIGNALED":      2,
+		"TIMED_OUT":     3,
+		"OUT_OF_MEMORY": 4,
+		"OUTPUT_LIMIT":  5,
+		"LOST":          6,
+		"UNKNOWN":       7,
+	}
+)
+
+func (x ExitStatus_Outcome) Enum() *ExitStatus_Outcome {
+	p := new(ExitStatus_Outcome)
+	*p = x
+	return p
+}
+
+func (x ExitStatus_Outcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ExitStatus_Outcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_warden_job_proto_enumTypes[0].Descriptor()
+}
+
+func (ExitStatus_Outcome) Type() protoreflect.EnumType {
+	return &file_warden_job_proto_enumTypes[0]
+}
+
+func (x ExitStatus_Outcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *ExitStatus_Outcome) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = ExitStatus_Outcome(num)
+	return nil
+}
+
+// Deprecated: Use ExitStatus_Outcome.Descriptor instead.
+func (ExitStatus_Outcome) EnumDescriptor() ([]byte, []int) {
+	return file_warden_job_proto_rawDescGZIP(), []int{1, 0}
+}
+
 // ResourceLimits sets a job's soft and hard rlimits to the same value.
 type ResourceLimits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -180,6 +259,78 @@ func (x *ResourceLimits) GetStack() uint64 {
 	return 0
 }
 
+// ExitStatus says how a job ended.
+type ExitStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 0 only for success: the exit code, 128 plus the signal, or 124 after a
+	// timeout. Without the feature job-details it is absent if there is a signal.
+	Code   *uint32 `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
+	Signal *uint32 `protobuf:"varint,2,opt,name=signal" json:"signal,omitempty"`
+	// The job was killed because its timeout passed.
+	TimedOut      *bool               `protobuf:"varint,3,opt,name=timed_out,json=timedOut" json:"timed_out,omitempty"`
+	Outcome       *ExitStatus_Outcome `protobuf:"varint,100,opt,name=outcome,enum=warden.ExitStatus_Outcome" json:"outcome,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExitStatus) Reset() {
+	*x = ExitStatus{}
+	mi := &file_warden_job_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExitStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExitStatus) ProtoMessage() {}
+
+func (x *ExitStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_job_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExitStatus.ProtoReflect.Descriptor instead.
+func (*ExitStatus) Descriptor() ([]byte, []int) {
+	return file_warden_job_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ExitStatus) GetCode() uint32 {
+	if x != nil && x.Code != nil {
+		return *x.Code
+	}
+	return 0
+}
+
+func (x *ExitStatus) GetSignal() uint32 {
+	if x != nil && x.Signal != nil {
+		return *x.Signal
+	}
+	return 0
+}
+
+func (x *ExitStatus) GetTimedOut() bool {
+	if x != nil && x.TimedOut != nil {
+		return *x.TimedOut
+	}
+	return false
+}
+
+func (x *ExitStatus) GetOutcome() ExitStatus_Outcome {
+	if x != nil && x.Outcome != nil {
+		return *x.Outcome
+	}
+	return ExitStatus_RUNNING
+}
+
 type SpawnRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -196,7 +347,7 @@ type SpawnRequest struct {
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_warden_job_proto_msgTypes[1]
+	mi := &file_warden_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -208,7 +359,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[1]
+	mi := &file_warden_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -221,7 +372,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{1}
+	return file_warden_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SpawnRequest) GetHandle() string {
@@ -275,7 +426,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_warden_job_proto_msgTypes[2]
+	mi := &file_warden_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -287,7 +438,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[2]
+	mi := &file_warden_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -300,7 +451,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{2}
+	return file_warden_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SpawnResponse) GetJobId() uint32 {
@@ -321,7 +472,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_warden_job_proto_msgTypes[3]
+	mi := &file_warden_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -333,7 +484,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[3]
+	mi := &file_warden_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -346,7 +497,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{3}
+	return file_warden_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LinkRequest) GetHandle() string {
@@ -366,17 +517,19 @@ func (x *LinkRequest) GetJobId() uint32 {
 type LinkResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 255 for death by signal.
-	ExitStatus    *uint32       `protobuf:"varint,1,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
-	Stdout        *string       `protobuf:"bytes,2,opt,name=stdout" json:"stdout,omitempty"`
-	Stderr        *string       `protobuf:"bytes,3,opt,name=stderr" json:"stderr,omitempty"`
-	Info          *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	ExitStatus *uint32       `protobuf:"varint,1,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
+	Stdout     *string       `protobuf:"bytes,2,opt,name=stdout" json:"stdout,omitempty"`
+	Stderr     *string       `protobuf:"bytes,3,opt,name=stderr" json:"stderr,omitempty"`
+	Info       *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	// Only to clients whose Hello named job-details.
+	Exit          *ExitStatus `protobuf:"bytes,100,opt,name=exit" json:"exit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LinkResponse) Reset() {
 	*x = LinkResponse{}
-	mi := &file_warden_job_proto_msgTypes[4]
+	mi := &file_warden_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +541,7 @@ func (x *LinkResponse) String() string {
 func (*LinkResponse) ProtoMessage() {}
 
 func (x *LinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[4]
+	mi := &file_warden_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +554,7 @@ func (x *LinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkResponse.ProtoReflect.Descriptor instead.
 func (*LinkResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{4}
+	return file_warden_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LinkResponse) GetExitStatus() uint32 {
@@ -432,6 +585,13 @@ func (x *LinkResponse) GetInfo() *InfoResponse {
 	return nil
 }
 
+func (x *LinkResponse) GetExit() *ExitStatus {
+	if x != nil {
+		return x.Exit
+	}
+	return nil
+}
+
 // RunRequest is a Spawn and a Link in one.
 type RunRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -449,7 +609,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_warden_job_proto_msgTypes[5]
+	mi := &file_warden_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -461,7 +621,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[5]
+	mi := &file_warden_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -474,7 +634,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{5}
+	return file_warden_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunRequest) GetHandle() string {
@@ -522,17 +682,19 @@ func (x *RunRequest) GetLogTag() string {
 type RunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 255 for death by signal.
-	ExitStatus    *uint32       `protobuf:"varint,1,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
-	Stdout        *string       `protobuf:"bytes,2,opt,name=stdout" json:"stdout,omitempty"`
-	Stderr        *string       `protobuf:"bytes,3,opt,name=stderr" json:"stderr,omitempty"`
-	Info          *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	ExitStatus *uint32       `protobuf:"varint,1,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
+	Stdout     *string       `protobuf:"bytes,2,opt,name=stdout" json:"stdout,omitempty"`
+	Stderr     *string       `protobuf:"bytes,3,opt,name=stderr" json:"stderr,omitempty"`
+	Info       *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	// Only to clients whose Hello named job-details.
+	Exit          *ExitStatus `protobuf:"bytes,100,opt,name=exit" json:"exit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_warden_job_proto_msgTypes[6]
+	mi := &file_warden_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +706,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[6]
+	mi := &file_warden_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +719,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{6}
+	return file_warden_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RunResponse) GetExitStatus() uint32 {
@@ -588,8 +750,15 @@ func (x *RunResponse) GetInfo() *InfoResponse {
 	return nil
 }
 
+func (x *RunResponse) GetExit() *ExitStatus {
+	if x != nil {
+		return x.Exit
+	}
+	return nil
+}
+
 // StreamRequest is answered by frames of name and data from the job's
-// beginning, then one of exit_status and info.
+// beginning, then one of exit_status, info and exit.
 type StreamRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -600,7 +769,7 @@ type StreamRequest struct {
 
 func (x *StreamRequest) Reset() {
 	*x = StreamRequest{}
-	mi := &file_warden_job_proto_msgTypes[7]
+	mi := &file_warden_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -612,7 +781,7 @@ func (x *StreamRequest) String() string {
 func (*StreamRequest) ProtoMessage() {}
 
 func (x *StreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[7]
+	mi := &file_warden_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -625,7 +794,7 @@ func (x *StreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamRequest.ProtoReflect.Descriptor instead.
 func (*StreamRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{7}
+	return file_warden_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StreamRequest) GetHandle() string {
@@ -645,17 +814,19 @@ func (x *StreamRequest) GetJobId() uint32 {
 type StreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "stdout" or "stderr".
-	Name          *string       `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
-	Data          *string       `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
-	ExitStatus    *uint32       `protobuf:"varint,3,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
-	Info          *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	Name       *string       `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	Data       *string       `protobuf:"bytes,2,opt,name=data" json:"data,omitempty"`
+	ExitStatus *uint32       `protobuf:"varint,3,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
+	Info       *InfoResponse `protobuf:"bytes,4,opt,name=info" json:"info,omitempty"`
+	// Only to clients whose Hello named job-details.
+	Exit          *ExitStatus `protobuf:"bytes,100,opt,name=exit" json:"exit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StreamResponse) Reset() {
 	*x = StreamResponse{}
-	mi := &file_warden_job_proto_msgTypes[8]
+	mi := &file_warden_job_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +838,7 @@ func (x *StreamResponse) String() string {
 func (*StreamResponse) ProtoMessage() {}
 
 func (x *StreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[8]
+	mi := &file_warden_job_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +851,7 @@ func (x *StreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamResponse.ProtoReflect.Descriptor instead.
 func (*StreamResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{8}
+	return file_warden_job_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StreamResponse) GetName() string {
@@ -711,6 +882,13 @@ func (x *StreamResponse) GetInfo() *InfoResponse {
 	return nil
 }
 
+func (x *StreamResponse) GetExit() *ExitStatus {
+	if x != nil {
+		return x.Exit
+	}
+	return nil
+}
+
 var File_warden_job_proto protoreflect.FileDescriptor
 
 const file_warden_job_proto_rawDesc = "" +
@@ -734,7 +912,23 @@ const file_warden_job_proto_rawDesc = "" +
 	"\n" +
 	"sigpending\x18\x0e \x01(\x04R\n" +
 	"sigpending\x12\x14\n" +
-	"\x05stack\x18\x0f \x01(\x04R\x05stack\"\xd0\x01\n" +
+	"\x05stack\x18\x0f \x01(\x04R\x05stack\"\x88\x02\n" +
+	"\n" +
+	"ExitStatus\x12\x12\n" +
+	"\x04code\x18\x01 \x01(\rR\x04code\x12\x16\n" +
+	"\x06signal\x18\x02 \x01(\rR\x06signal\x12\x1b\n" +
+	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\x124\n" +
+	"\aoutcome\x18d \x01(\x0e2\x1a.warden.ExitStatus.OutcomeR\aoutcome\"{\n" +
+	"\aOutcome\x12\v\n" +
+	"\aRUNNING\x10\x00\x12\n" +
+	"\n" +
+	"\x06EXITED\x10\x01\x12\f\n" +
+	"\bSIGNALED\x10\x02\x12\r\n" +
+	"\tTIMED_OUT\x10\x03\x12\x11\n" +
+	"\rOUT_OF_MEMORY\x10\x04\x12\x10\n" +
+	"\fOUTPUT_LIMIT\x10\x05\x12\b\n" +
+	"\x04LOST\x10\x06\x12\v\n" +
+	"\aUNKNOWN\x10\a\"\xd0\x01\n" +
 	"\fSpawnRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x16\n" +
 	"\x06script\x18\x02 \x02(\tR\x06script\x12\x1e\n" +
@@ -748,13 +942,14 @@ const file_warden_job_proto_rawDesc = "" +
 	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"<\n" +
 	"\vLinkRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x15\n" +
-	"\x06job_id\x18\x02 \x02(\rR\x05jobId\"\x89\x01\n" +
+	"\x06job_id\x18\x02 \x02(\rR\x05jobId\"\xb1\x01\n" +
 	"\fLinkResponse\x12\x1f\n" +
 	"\vexit_status\x18\x01 \x01(\rR\n" +
 	"exitStatus\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\tR\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\tR\x06stderr\x12(\n" +
-	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04info\"\xce\x01\n" +
+	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04info\x12&\n" +
+	"\x04exit\x18d \x01(\v2\x12.warden.ExitStatusR\x04exit\"\xce\x01\n" +
 	"\n" +
 	"RunRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x16\n" +
@@ -764,22 +959,24 @@ const file_warden_job_proto_rawDesc = "" +
 	"privileged\x120\n" +
 	"\arlimits\x18\x04 \x01(\v2\x16.warden.ResourceLimitsR\arlimits\x12%\n" +
 	"\x0ediscard_output\x18\x05 \x01(\bR\rdiscardOutput\x12\x17\n" +
-	"\alog_tag\x18\x06 \x01(\tR\x06logTag\"\x88\x01\n" +
+	"\alog_tag\x18\x06 \x01(\tR\x06logTag\"\xb0\x01\n" +
 	"\vRunResponse\x12\x1f\n" +
 	"\vexit_status\x18\x01 \x01(\rR\n" +
 	"exitStatus\x12\x16\n" +
 	"\x06stdout\x18\x02 \x01(\tR\x06stdout\x12\x16\n" +
 	"\x06stderr\x18\x03 \x01(\tR\x06stderr\x12(\n" +
-	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04info\">\n" +
+	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04info\x12&\n" +
+	"\x04exit\x18d \x01(\v2\x12.warden.ExitStatusR\x04exit\">\n" +
 	"\rStreamRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x15\n" +
-	"\x06job_id\x18\x02 \x02(\rR\x05jobId\"\x83\x01\n" +
+	"\x06job_id\x18\x02 \x02(\rR\x05jobId\"\xab\x01\n" +
 	"\x0eStreamResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04data\x18\x02 \x01(\tR\x04data\x12\x1f\n" +
 	"\vexit_status\x18\x03 \x01(\rR\n" +
 	"exitStatus\x12(\n" +
-	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04infoB'Z%github.com/warden/warden/proto"
+	"\x04info\x18\x04 \x01(\v2\x14.warden.InfoResponseR\x04info\x12&\n" +
+	"\x04exit\x18d \x01(\v2\x12.warden.ExitStatusR\x04exitB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_job_proto_rawDescOnce sync.Once
@@ -793,30 +990,37 @@ func file_warden_job_proto_rawDescGZIP() []byte {
 	return file_warden_job_proto_rawDescData
 }
 
-var file_warden_job_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_warden_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_warden_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_warden_job_proto_goTypes = []any{
-	(*ResourceLimits)(nil), // 0: warden.ResourceLimits
-	(*SpawnRequest)(nil),   // 1: warden.SpawnRequest
-	(*SpawnResponse)(nil),  // 2: warden.SpawnResponse
-	(*LinkRequest)(nil),    // 3: warden.LinkRequest
-	(*LinkResponse)(nil),   // 4: warden.LinkResponse
-	(*RunRequest)(nil),     // 5: warden.RunRequest
-	(*RunResponse)(nil),    // 6: warden.RunResponse
-	(*StreamRequest)(nil),  // 7: warden.StreamRequest
-	(*StreamResponse)(nil), // 8: warden.StreamResponse
-	(*InfoResponse)(nil),   // 9: warden.InfoResponse
+	(ExitStatus_Outcome)(0), // 0: warden.ExitStatus.Outcome
+	(*ResourceLimits)(nil),  // 1: warden.ResourceLimits
+	(*ExitStatus)(nil),      // 2: warden.ExitStatus
+	(*SpawnRequest)(nil),    // 3: warden.SpawnRequest
+	(*SpawnResponse)(nil),   // 4: warden.SpawnResponse
+	(*LinkRequest)(nil),     // 5: warden.LinkRequest
+	(*LinkResponse)(nil),    // 6: warden.LinkResponse
+	(*RunRequest)(nil),      // 7: warden.RunRequest
+	(*RunResponse)(nil),     // 8: warden.RunResponse
+	(*StreamRequest)(nil),   // 9: warden.StreamRequest
+	(*StreamResponse)(nil),  // 10: warden.StreamResponse
+	(*InfoResponse)(nil),    // 11: warden.InfoResponse
 }
 var file_warden_job_proto_depIdxs = []int32{
-	0, // 0: warden.SpawnRequest.rlimits:type_name -> warden.ResourceLimits
-	9, // 1: warden.LinkResponse.info:type_name -> warden.InfoResponse
-	0, // 2: warden.RunRequest.rlimits:type_name -> warden.ResourceLimits
-	9, // 3: warden.RunResponse.info:type_name -> warden.InfoResponse
-	9, // 4: warden.StreamResponse.info:type_name -> warden.InfoResponse
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	0,  // 0: warden.ExitStatus.outcome:type_name -> warden.ExitStatus.Outcome
+	1,  // 1: warden.SpawnRequest.rlimits:type_name -> warden.ResourceLimits
+	11, // 2: warden.LinkResponse.info:type_name -> warden.InfoResponse
+	2,  // 3: warden.LinkResponse.exit:type_name -> warden.ExitStatus
+	1,  // 4: warden.RunRequest.rlimits:type_name -> warden.ResourceLimits
+	11, // 5: warden.RunResponse.info:type_name -> warden.InfoResponse
+	2,  // 6: warden.RunResponse.exit:type_name -> warden.ExitStatus
+	11, // 7: warden.StreamResponse.info:type_name -> warden.InfoResponse
+	2,  // 8: warden.StreamResponse.exit:type_name -> warden.ExitStatus
+	9,  // [9:9] is the sub-list for method output_type
+	9,  // [9:9] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_warden_job_proto_init() }
@@ -830,13 +1034,14 @@ func file_warden_job_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_job_proto_rawDesc), len(file_warden_job_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   9,
+			NumEnums:      1,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_warden_job_proto_goTypes,
 		DependencyIndexes: file_warden_job_proto_depIdxs,
+		EnumInfos:         file_warden_job_proto_enumTypes,
 		MessageInfos:      file_warden_job_proto_msgTypes,
 	}.Build()
 	File_warden_job_proto = out.File

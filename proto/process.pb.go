@@ -75,68 +75,6 @@ func (x *TerminalSize) GetColumns() uint32 {
 	return 0
 }
 
-// ExitStatus says how a job ended: with a code or by a signal.
-type ExitStatus struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Code   *uint32                `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
-	Signal *uint32                `protobuf:"varint,2,opt,name=signal" json:"signal,omitempty"`
-	// The job was killed because its timeout passed.
-	TimedOut      *bool `protobuf:"varint,3,opt,name=timed_out,json=timedOut" json:"timed_out,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExitStatus) Reset() {
-	*x = ExitStatus{}
-	mi := &file_warden_process_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExitStatus) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExitStatus) ProtoMessage() {}
-
-func (x *ExitStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExitStatus.ProtoReflect.Descriptor instead.
-func (*ExitStatus) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *ExitStatus) GetCode() uint32 {
-	if x != nil && x.Code != nil {
-		return *x.Code
-	}
-	return 0
-}
-
-func (x *ExitStatus) GetSignal() uint32 {
-	if x != nil && x.Signal != nil {
-		return *x.Signal
-	}
-	return 0
-}
-
-func (x *ExitStatus) GetTimedOut() bool {
-	if x != nil && x.TimedOut != nil {
-		return *x.TimedOut
-	}
-	return false
-}
-
 // ExecRequest starts a process. It blocks in write once 8 MiB of a stream wait
 // for an Attach, so no output is lost.
 type ExecRequest struct {
@@ -154,16 +92,18 @@ type ExecRequest struct {
 	Stdin *bool `protobuf:"varint,6,opt,name=stdin" json:"stdin,omitempty"`
 	// Run on a terminal of this size. All output then arrives as stdout.
 	Terminal *TerminalSize `protobuf:"bytes,7,opt,name=terminal" json:"terminal,omitempty"`
-	// Kill the process and its group after this long.
-	TimeoutMs     *uint64         `protobuf:"varint,8,opt,name=timeout_ms,json=timeoutMs" json:"timeout_ms,omitempty"`
-	Rlimits       *ResourceLimits `protobuf:"bytes,9,opt,name=rlimits" json:"rlimits,omitempty"`
+	// Kill the process and all that it started after this long.
+	TimeoutMs *uint64         `protobuf:"varint,8,opt,name=timeout_ms,json=timeoutMs" json:"timeout_ms,omitempty"`
+	Rlimits   *ResourceLimits `protobuf:"bytes,9,opt,name=rlimits" json:"rlimits,omitempty"`
+	// Never block for a reader, and keep only the last 3 MiB of each stream.
+	DiscardOutput *bool `protobuf:"varint,100,opt,name=discard_output,json=discardOutput" json:"discard_output,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecRequest) Reset() {
 	*x = ExecRequest{}
-	mi := &file_warden_process_proto_msgTypes[2]
+	mi := &file_warden_process_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -175,7 +115,7 @@ func (x *ExecRequest) String() string {
 func (*ExecRequest) ProtoMessage() {}
 
 func (x *ExecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[2]
+	mi := &file_warden_process_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -188,7 +128,7 @@ func (x *ExecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecRequest.ProtoReflect.Descriptor instead.
 func (*ExecRequest) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{2}
+	return file_warden_process_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *ExecRequest) GetHandle() string {
@@ -254,6 +194,13 @@ func (x *ExecRequest) GetRlimits() *ResourceLimits {
 	return nil
 }
 
+func (x *ExecRequest) GetDiscardOutput() bool {
+	if x != nil && x.DiscardOutput != nil {
+		return *x.DiscardOutput
+	}
+	return false
+}
+
 type ExecResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	JobId         *uint32                `protobuf:"varint,1,req,name=job_id,json=jobId" json:"job_id,omitempty"`
@@ -263,7 +210,7 @@ type ExecResponse struct {
 
 func (x *ExecResponse) Reset() {
 	*x = ExecResponse{}
-	mi := &file_warden_process_proto_msgTypes[3]
+	mi := &file_warden_process_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -275,7 +222,7 @@ func (x *ExecResponse) String() string {
 func (*ExecResponse) ProtoMessage() {}
 
 func (x *ExecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[3]
+	mi := &file_warden_process_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -288,7 +235,7 @@ func (x *ExecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecResponse.ProtoReflect.Descriptor instead.
 func (*ExecResponse) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{3}
+	return file_warden_process_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *ExecResponse) GetJobId() uint32 {
@@ -318,7 +265,7 @@ type AttachRequest struct {
 
 func (x *AttachRequest) Reset() {
 	*x = AttachRequest{}
-	mi := &file_warden_process_proto_msgTypes[4]
+	mi := &file_warden_process_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -330,7 +277,7 @@ func (x *AttachRequest) String() string {
 func (*AttachRequest) ProtoMessage() {}
 
 func (x *AttachRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[4]
+	mi := &file_warden_process_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -343,7 +290,7 @@ func (x *AttachRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachRequest.ProtoReflect.Descriptor instead.
 func (*AttachRequest) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{4}
+	return file_warden_process_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AttachRequest) GetHandle() string {
@@ -402,7 +349,7 @@ type AttachResponse struct {
 
 func (x *AttachResponse) Reset() {
 	*x = AttachResponse{}
-	mi := &file_warden_process_proto_msgTypes[5]
+	mi := &file_warden_process_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -414,7 +361,7 @@ func (x *AttachResponse) String() string {
 func (*AttachResponse) ProtoMessage() {}
 
 func (x *AttachResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[5]
+	mi := &file_warden_process_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -427,7 +374,7 @@ func (x *AttachResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AttachResponse.ProtoReflect.Descriptor instead.
 func (*AttachResponse) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{5}
+	return file_warden_process_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AttachResponse) GetStdout() []byte {
@@ -480,7 +427,7 @@ type InputRequest struct {
 
 func (x *InputRequest) Reset() {
 	*x = InputRequest{}
-	mi := &file_warden_process_proto_msgTypes[6]
+	mi := &file_warden_process_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -492,7 +439,7 @@ func (x *InputRequest) String() string {
 func (*InputRequest) ProtoMessage() {}
 
 func (x *InputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[6]
+	mi := &file_warden_process_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -505,7 +452,7 @@ func (x *InputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputRequest.ProtoReflect.Descriptor instead.
 func (*InputRequest) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{6}
+	return file_warden_process_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *InputRequest) GetHandle() string {
@@ -546,7 +493,7 @@ type InputResponse struct {
 
 func (x *InputResponse) Reset() {
 	*x = InputResponse{}
-	mi := &file_warden_process_proto_msgTypes[7]
+	mi := &file_warden_process_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -558,7 +505,7 @@ func (x *InputResponse) String() string {
 func (*InputResponse) ProtoMessage() {}
 
 func (x *InputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[7]
+	mi := &file_warden_process_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -571,7 +518,7 @@ func (x *InputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InputResponse.ProtoReflect.Descriptor instead.
 func (*InputResponse) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{7}
+	return file_warden_process_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *InputResponse) GetClosed() bool {
@@ -592,7 +539,7 @@ type ResizeRequest struct {
 
 func (x *ResizeRequest) Reset() {
 	*x = ResizeRequest{}
-	mi := &file_warden_process_proto_msgTypes[8]
+	mi := &file_warden_process_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -604,7 +551,7 @@ func (x *ResizeRequest) String() string {
 func (*ResizeRequest) ProtoMessage() {}
 
 func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[8]
+	mi := &file_warden_process_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -617,7 +564,7 @@ func (x *ResizeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeRequest.ProtoReflect.Descriptor instead.
 func (*ResizeRequest) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{8}
+	return file_warden_process_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ResizeRequest) GetHandle() string {
@@ -649,7 +596,7 @@ type ResizeResponse struct {
 
 func (x *ResizeResponse) Reset() {
 	*x = ResizeResponse{}
-	mi := &file_warden_process_proto_msgTypes[9]
+	mi := &file_warden_process_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -661,7 +608,7 @@ func (x *ResizeResponse) String() string {
 func (*ResizeResponse) ProtoMessage() {}
 
 func (x *ResizeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[9]
+	mi := &file_warden_process_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -674,7 +621,7 @@ func (x *ResizeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResizeResponse.ProtoReflect.Descriptor instead.
 func (*ResizeResponse) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{9}
+	return file_warden_process_proto_rawDescGZIP(), []int{8}
 }
 
 // SignalRequest signals the top process of any job.
@@ -691,7 +638,7 @@ type SignalRequest struct {
 
 func (x *SignalRequest) Reset() {
 	*x = SignalRequest{}
-	mi := &file_warden_process_proto_msgTypes[10]
+	mi := &file_warden_process_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +650,7 @@ func (x *SignalRequest) String() string {
 func (*SignalRequest) ProtoMessage() {}
 
 func (x *SignalRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[10]
+	mi := &file_warden_process_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +663,7 @@ func (x *SignalRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalRequest.ProtoReflect.Descriptor instead.
 func (*SignalRequest) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{10}
+	return file_warden_process_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *SignalRequest) GetHandle() string {
@@ -755,7 +702,7 @@ type SignalResponse struct {
 
 func (x *SignalResponse) Reset() {
 	*x = SignalResponse{}
-	mi := &file_warden_process_proto_msgTypes[11]
+	mi := &file_warden_process_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +714,7 @@ func (x *SignalResponse) String() string {
 func (*SignalResponse) ProtoMessage() {}
 
 func (x *SignalResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_process_proto_msgTypes[11]
+	mi := &file_warden_process_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +727,7 @@ func (x *SignalResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalResponse.ProtoReflect.Descriptor instead.
 func (*SignalResponse) Descriptor() ([]byte, []int) {
-	return file_warden_process_proto_rawDescGZIP(), []int{11}
+	return file_warden_process_proto_rawDescGZIP(), []int{10}
 }
 
 var File_warden_process_proto protoreflect.FileDescriptor
@@ -790,12 +737,7 @@ const file_warden_process_proto_rawDesc = "" +
 	"\x14warden/process.proto\x12\x06warden\x1a\x10warden/job.proto\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x02(\rR\x04rows\x12\x18\n" +
-	"\acolumns\x18\x02 \x02(\rR\acolumns\"U\n" +
-	"\n" +
-	"ExitStatus\x12\x12\n" +
-	"\x04code\x18\x01 \x01(\rR\x04code\x12\x16\n" +
-	"\x06signal\x18\x02 \x01(\rR\x06signal\x12\x1b\n" +
-	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\"\x8a\x02\n" +
+	"\acolumns\x18\x02 \x02(\rR\acolumns\"\xb1\x02\n" +
 	"\vExecRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x10\n" +
@@ -806,7 +748,8 @@ const file_warden_process_proto_rawDesc = "" +
 	"\bterminal\x18\a \x01(\v2\x14.warden.TerminalSizeR\bterminal\x12\x1d\n" +
 	"\n" +
 	"timeout_ms\x18\b \x01(\x04R\ttimeoutMs\x120\n" +
-	"\arlimits\x18\t \x01(\v2\x16.warden.ResourceLimitsR\arlimits\"%\n" +
+	"\arlimits\x18\t \x01(\v2\x16.warden.ResourceLimitsR\arlimits\x12%\n" +
+	"\x0ediscard_output\x18d \x01(\bR\rdiscardOutput\"%\n" +
 	"\fExecResponse\x12\x15\n" +
 	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"\xb5\x01\n" +
 	"\rAttachRequest\x12\x16\n" +
@@ -853,26 +796,26 @@ func file_warden_process_proto_rawDescGZIP() []byte {
 	return file_warden_process_proto_rawDescData
 }
 
-var file_warden_process_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_warden_process_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_warden_process_proto_goTypes = []any{
 	(*TerminalSize)(nil),   // 0: warden.TerminalSize
-	(*ExitStatus)(nil),     // 1: warden.ExitStatus
-	(*ExecRequest)(nil),    // 2: warden.ExecRequest
-	(*ExecResponse)(nil),   // 3: warden.ExecResponse
-	(*AttachRequest)(nil),  // 4: warden.AttachRequest
-	(*AttachResponse)(nil), // 5: warden.AttachResponse
-	(*InputRequest)(nil),   // 6: warden.InputRequest
-	(*InputResponse)(nil),  // 7: warden.InputResponse
-	(*ResizeRequest)(nil),  // 8: warden.ResizeRequest
-	(*ResizeResponse)(nil), // 9: warden.ResizeResponse
-	(*SignalRequest)(nil),  // 10: warden.SignalRequest
-	(*SignalResponse)(nil), // 11: warden.SignalResponse
-	(*ResourceLimits)(nil), // 12: warden.ResourceLimits
+	(*ExecRequest)(nil),    // 1: warden.ExecRequest
+	(*ExecResponse)(nil),   // 2: warden.ExecResponse
+	(*AttachRequest)(nil),  // 3: warden.AttachRequest
+	(*AttachResponse)(nil), // 4: warden.AttachResponse
+	(*InputRequest)(nil),   // 5: warden.InputRequest
+	(*InputResponse)(nil),  // 6: warden.InputResponse
+	(*ResizeRequest)(nil),  // 7: warden.ResizeRequest
+	(*ResizeResponse)(nil), // 8: warden.ResizeResponse
+	(*SignalRequest)(nil),  // 9: warden.SignalRequest
+	(*SignalResponse)(nil), // 10: warden.SignalResponse
+	(*ResourceLimits)(nil), // 11: warden.ResourceLimits
+	(*ExitStatus)(nil),     // 12: warden.ExitStatus
 }
 var file_warden_process_proto_depIdxs = []int32{
 	0,  // 0: warden.ExecRequest.terminal:type_name -> warden.TerminalSize
-	12, // 1: warden.ExecRequest.rlimits:type_name -> warden.ResourceLimits
-	1,  // 2: warden.AttachResponse.exit:type_name -> warden.ExitStatus
+	11, // 1: warden.ExecRequest.rlimits:type_name -> warden.ResourceLimits
+	12, // 2: warden.AttachResponse.exit:type_name -> warden.ExitStatus
 	0,  // 3: warden.ResizeRequest.terminal:type_name -> warden.TerminalSize
 	4,  // [4:4] is the sub-list for method output_type
 	4,  // [4:4] is the sub-list for method input_type
@@ -893,7 +836,7 @@ func file_warden_process_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_process_proto_rawDesc), len(file_warden_process_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,7 +28,7 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 	if s.json {
 		a.output.Stdout, a.output.Stderr = &stdout, &stderr
 	}
-	exit, err := s.converse(ctx, j, a)
+	exit, err := s.relay(ctx, j, a)
 	if errors.Is(err, errDetached) {
 		s.notef("") // the job's cursor may be anywhere in a line
 		s.notef("wardenctl: detached; return with 'wardenctl attach -t %s %d'", quoteWord(j.handle), j.id)
@@ -36,34 +36,39 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 	} else if err != nil {
 		return j.explain(err)
 	}
-	status := exitStatus(exit.GetCode())
-	if exit.GetTimedOut() {
+	switch exit.GetOutcome() {
+	case proto.ExitStatus_RUNNING, proto.ExitStatus_EXITED:
+	case proto.ExitStatus_TIMED_OUT:
 		s.notef("wardenctl: the command timed out")
-		status = 124 // as timeout(1)
-	} else if exit.GetSignal() != 0 {
-		status = exitStatus(signalled + exit.GetSignal())
-	}
-	if status == signalled+exitStatus(syscall.SIGKILL) && isTerminal(s.stderr) {
-		info, _ := j.host.Info(ctx, j.handle) // a container that is gone has nothing to add
-		s.mentionLastEvent(info)
+	default:
+		if isTerminal(s.stderr) && exit.GetSignal() != uint32(syscall.SIGINT) {
+			info, _ := j.host.Info(ctx, j.handle) // a container that is gone has nothing to add
+			s.mentionLastEvent(info)
+		}
 	}
 	if s.json {
-		if err := s.printJSON(struct {
-			ExitStatus int     `json:"exit_status"`
+		result := struct {
+			ExitStatus *uint32 `json:"exit_status,omitempty"`
 			Exit       message `json:"exit"`
 			Running    bool    `json:"running,omitempty"`
 			Stdout     string  `json:"stdout"`
 			Stderr     string  `json:"stderr"`
-		}{int(status), message{exit}, exit == nil, stdout.String(), stderr.String()}); err != nil {
+		}{Stdout: stdout.String(), Stderr: stderr.String()}
+		if exit == nil {
+			result.Exit, result.Running = message{&proto.ExitStatus{Outcome: proto.ExitStatus_RUNNING.Enum()}}, true
+		} else {
+			result.Exit, result.ExitStatus = message{exit}, exit.Code
+		}
+		if err := s.printJSON(result); err != nil {
 			return err
 		}
 	}
-	return status
+	return exitStatus(exit.GetCode())
 }
 
-// converse carries input and output. When it returns, the terminal is as it was
+// relay carries input and output. When it returns, the terminal is as it was
 // and nothing reads it any more.
-func (s *session) converse(ctx context.Context, j *job, a attachment) (*proto.ExitStatus, error) {
+func (s *session) relay(ctx context.Context, j *job, a attachment) (*proto.ExitStatus, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	keyboard := terminalInput(s.stdin)
@@ -121,15 +126,15 @@ func (s *session) trackSize(ctx context.Context, j *job) {
 
 // followThroughRestarts is Attach, resumed where it broke off.
 func (j *job) followThroughRestarts(ctx context.Context, out *client.Output) (exit *proto.ExitStatus, err error) {
-	var patience outage
+	var retries outage
 	for {
 		before := out.StdoutOffset + out.StderrOffset
 		began := time.Now()
 		exit, err = j.host.Attach(ctx, j.handle, j.id, out)
 		if out.StdoutOffset+out.StderrOffset > before || errors.Is(err, client.ErrDisconnected) && time.Since(began) > time.Second {
-			patience = outage{} // the server was back in between
+			retries = outage{} // the server was back in between
 		}
-		if !errors.Is(err, client.ErrDisconnected) && !errors.Is(err, client.ErrUnreachable) || !patience.wait(ctx) {
+		if !errors.Is(err, client.ErrDisconnected) && !errors.Is(err, client.ErrUnreachable) || !retries.wait(ctx) {
 			return exit, err
 		}
 	}
@@ -146,14 +151,14 @@ func (j *job) feed(ctx context.Context, stdin io.Reader, typed bool) error {
 		if errors.Is(readErr, syscall.EBADF) { // as nohup leaves it
 			readErr = io.EOF
 		}
-		var patience outage
+		var retries outage
 		_, err := w.Write(buffer[:n])
-		for errors.Is(err, client.ErrUnreachable) && patience.wait(ctx) {
+		for retries.afterRefusal(ctx, err) {
 			_, err = w.Write(buffer[:n])
 		}
 		if err == nil && errors.Is(readErr, io.EOF) {
 			// Ending the input twice does no harm.
-			for err = w.Close(); (errors.Is(err, client.ErrUnreachable) || errors.Is(err, client.ErrDisconnected)) && patience.wait(ctx); {
+			for err = w.Close(); retries.afterRefusal(ctx, err) || errors.Is(err, client.ErrDisconnected) && retries.wait(ctx); {
 				err = w.Close()
 			}
 		}
@@ -172,8 +177,19 @@ func (j *job) feed(ctx context.Context, stdin io.Reader, typed bool) error {
 	}
 }
 
-// An outage paces the attempts to reach a server that is restarting.
+// An outage paces the attempts to reach a server that is restarting, or a paused container.
 type outage struct{ since time.Time }
+
+// afterRefusal is wait for the errors of a request that had no effect and will
+// succeed later. A container may be paused for any length of time.
+func (o *outage) afterRefusal(ctx context.Context, err error) bool {
+	if errors.Is(err, client.ErrWrongState) {
+		*o = outage{}
+	} else if !errors.Is(err, client.ErrUnreachable) {
+		return false
+	}
+	return o.wait(ctx)
+}
 
 // wait pauses, and reports whether another attempt is worthwhile.
 func (o *outage) wait(ctx context.Context) bool {

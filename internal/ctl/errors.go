@@ -20,6 +20,15 @@ type exitStatus int
 
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
+// A statusError is an error that is printed like any other, but ends wardenctl
+// with a status of its own.
+type statusError struct {
+	error
+	status int
+}
+
+func (e statusError) Unwrap() error { return e.error }
+
 // signalled is added to a signal's number to make a status, as shells do.
 const signalled = 128
 
@@ -42,17 +51,21 @@ func (s *session) report(err error) int {
 	if errors.Is(err, context.Canceled) {
 		return signalled + int(syscall.SIGINT)
 	}
+	status := 1
+	if special, ok := errors.AsType[statusError](err); ok {
+		status = special.status
+	}
 	class, advice := classOf(err), s.advice(err)
 	if s.json {
 		// There is nowhere to report a failure to write to standard error.
 		_ = writeJSON(s.stderr, map[string]failure{"error": {class.Kind, class.Subject, err.Error(), advice}})
-		return 1
+		return status
 	}
 	s.notef("wardenctl: %s", err)
 	if advice != "" {
 		s.notef("  %s", advice)
 	}
-	return 1
+	return status
 }
 
 // classOf also classifies the errors of wardenctl's own files and socket. Unlike

@@ -20,14 +20,15 @@ func (s *session) refineExec(c *requestCommand, request *proto.ExecRequest) {
 	c.Long = c.Short + `.
 
 A command that a signal kills gives 128 plus the signal's number, and one that
-times out gives 124. Signals sent to wardenctl are passed on to the command.
+times out gives 124. One that is missing gives 127, and one that cannot be run
+126. Signals sent to wardenctl are passed on to the command.
 On a terminal (-t), Ctrl-P Ctrl-Q leaves the command running.`
 	flags := c.Flags()
 	flags.SetInterspersed(false) // the command's flags are its own
 	terminal := flags.BoolP("tty", "t", false, "run on a terminal")
 	detach := flags.BoolP("detach", "d", false, "print the job id and return; see attach")
 	flags.BoolP("interactive", "i", false, "with --detach, keep standard input open for attach or input")
-	flags.Func("timeout", "kill the process after this `TIME`: seconds, 500ms, 5m", func(text string) error {
+	flags.Func("timeout", "kill the process and its children after this `TIME`: seconds, 500ms, 5m", func(text string) error {
 		milliseconds, err := inUnits(time.Millisecond)(text)
 		request.TimeoutMs = &milliseconds
 		return err
@@ -97,7 +98,7 @@ func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal
 		request.Env = append(request.Env, "TERM="+cmp.Or(os.Getenv("TERM"), "xterm"))
 	}
 	if detach {
-		return s.sendAndPrint(ctx, request)
+		return withShellStatus(s.sendAndPrint(ctx, request))
 	}
 	host, err := s.host(ctx, request.GetHandle())
 	if err != nil {
@@ -105,11 +106,22 @@ func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal
 	}
 	j := &job{host: host, handle: request.GetHandle()}
 	if j.id, err = host.Exec(ctx, request); err != nil {
-		return err
+		return withShellStatus(err)
 	}
-	return s.owning(ctx, j, func(ctx context.Context) error {
+	return s.forwardingSignals(ctx, j, func(ctx context.Context) error {
 		return s.attach(ctx, j, attachment{input: request.GetStdin(), terminal: request.Terminal != nil})
 	})
+}
+
+// withShellStatus gives a program that did not start the status that a shell would.
+func withShellStatus(err error) error {
+	switch {
+	case !errors.Is(err, client.ErrAboutProgram):
+		return err
+	case errors.Is(err, client.ErrNotFound):
+		return statusError{err, 127}
+	}
+	return statusError{err, 126}
 }
 
 // inherited gives each bare KEY its value here, or drops it if it has none.

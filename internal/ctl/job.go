@@ -22,7 +22,7 @@ func (s *session) run(ctx context.Context, request *proto.RunRequest) error {
 	if err != nil {
 		return err
 	}
-	return s.owning(ctx, j, func(ctx context.Context) error { return s.follow(ctx, j) })
+	return s.forwardingSignals(ctx, j, func(ctx context.Context) error { return s.follow(ctx, j) })
 }
 
 func (s *session) stream(ctx context.Context, request *proto.StreamRequest) error {

@@ -21,15 +21,15 @@ type job struct {
 	id     uint32
 }
 
-// explain adds the way back to an error that leaves the job running.
+// explain adds how to attach again to an error that leaves the job running.
 func (j *job) explain(err error) error {
 	if errors.Is(err, client.ErrDisconnected) || errors.Is(err, client.ErrUnreachable) {
-		return fault.Advise(err, j.wayBack())
+		return fault.Advise(err, j.reattachAdvice())
 	}
 	return err
 }
 
-func (j *job) wayBack() string {
+func (j *job) reattachAdvice() string {
 	return fmt.Sprintf("the job may still be running; see 'wardenctl attach %s %d'", quoteWord(j.handle), j.id)
 }
 
@@ -39,9 +39,9 @@ func (j *job) signal(ctx context.Context, number syscall.Signal) error {
 	return j.host.Signal(ctx, &proto.SignalRequest{Handle: &j.handle, JobId: &j.id, Signal: new(uint32(number)), Group: new(true)})
 }
 
-// owning runs follow while the job stands in for wardenctl: it gets the signals
+// forwardingSignals runs follow. Meanwhile the job gets the signals
 // that would end wardenctl, and SIGPIPE when its output has no reader left.
-func (s *session) owning(ctx context.Context, j *job, follow func(context.Context) error) error {
+func (s *session) forwardingSignals(ctx context.Context, j *job, follow func(context.Context) error) error {
 	signals, brokenPipes := make(chan os.Signal, 4), make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
 	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
@@ -67,23 +67,23 @@ func (s *session) owning(ctx context.Context, j *job, follow func(context.Contex
 		_ = j.signal(detached, syscall.SIGPIPE) // it may have ended already
 		return exitStatus(signalled + syscall.SIGPIPE)
 	case errors.Is(err, context.Canceled):
-		s.notef("wardenctl: %s", j.wayBack())
+		s.notef("wardenctl: %s", j.reattachAdvice())
 		return context.Cause(detached)
 	}
 	return err
 }
 
 // forward passes signals on until it is time to leave: when one cannot be
-// delivered, or the job has shrugged off several.
+// delivered, or the job has survived several.
 func (j *job) forward(ctx context.Context, signals <-chan os.Signal) error {
-	const patience = 3
+	const maxForwarded = 3
 	for n := 1; ; n++ {
 		select {
 		case <-ctx.Done():
 			return nil
 		case received := <-signals:
 			number := received.(syscall.Signal)
-			if err := j.signal(ctx, number); n == patience || err != nil && !errors.Is(err, client.ErrNoSuchJob) {
+			if err := j.signal(ctx, number); n == maxForwarded || err != nil && !errors.Is(err, client.ErrNoSuchJob) {
 				return exitStatus(signalled + number)
 			}
 		}

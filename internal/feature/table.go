@@ -25,6 +25,7 @@ const (
 	Events       compat.ID = 15
 	Metrics      compat.ID = 16
 	FileOwners   compat.ID = 17
+	JobDetails   compat.ID = 19
 	ErrorCodes   compat.ID = 21
 	ContainerIDs compat.ID = 22
 )
@@ -78,6 +79,7 @@ var table = []declaration{
 	{id: Events, name: "events", requests: types{proto.Message_Events}},
 	{id: Metrics, name: "metrics"},
 	{id: FileOwners, name: "file-owners", fields: []string{"PutFilesRequest.archive", "PutFilesRequest.owner", "GetFilesRequest.archive"}},
+	{id: JobDetails, name: "job-details", fields: []string{"ExecRequest.discard_output"}},
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 }

@@ -3,9 +3,9 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"fmt"
 	"syscall"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/job/initwire"
 )
 
@@ -53,7 +53,7 @@ func (j *Job) Resize(ctx context.Context, rows, columns uint32) (err error) {
 		return err
 	}
 	if !j.Terminal {
-		return fmt.Errorf("job %d has no terminal", j.id)
+		return fault.Invalid.Of(fault.Job).Errorf("job %d has no terminal", j.id)
 	}
 	return j.control(ctx, &request.Call, request)
 }
@@ -62,7 +62,7 @@ func (j *Job) Resize(ctx context.Context, rows, columns uint32) (err error) {
 // nothing once the job has ended.
 func (j *Job) Signal(ctx context.Context, signal uint32, group bool) error {
 	if signal < 1 || signal > maxSignal {
-		return fmt.Errorf("there is no signal %d; they are numbered 1 to %d", signal, maxSignal)
+		return fault.Invalid.Errorf("there is no signal %d; they are numbered 1 to %d", signal, maxSignal)
 	}
 	request := &initwire.Signal{Signal: signal, Group: group}
 	return j.control(ctx, &request.Call, request)

@@ -9,29 +9,29 @@ import (
 // ackStep is how far readers get before init is told.
 const ackStep = initwire.Window / 8
 
-// A pace is one follower's place in the output of a process. The slowest
+// A follower is one reader's place in the output of a process. The slowest
 // follower sets how far the process may run ahead, so that none misses a byte.
-type pace struct {
+type follower struct {
 	job *Job
 	at  initwire.Offsets // guarded by job.s.mu
 }
 
 // join returns nil, which does nothing, for a job that never waits for readers.
-func (j *Job) join() *pace {
+func (j *Job) join() *follower {
 	if j.Spool != initwire.Flow {
 		return nil
 	}
-	p := &pace{job: j}
+	p := &follower{job: j}
 	j.s.mu.Lock()
 	defer j.s.mu.Unlock()
 	if j.followers == nil {
-		j.followers = map[*pace]struct{}{}
+		j.followers = map[*follower]struct{}{}
 	}
 	j.followers[p] = struct{}{}
 	return p
 }
 
-func (p *pace) advance(at initwire.Offsets) {
+func (p *follower) advance(at initwire.Offsets) {
 	if p != nil {
 		p.job.s.mu.Lock()
 		defer p.job.s.mu.Unlock()
@@ -40,7 +40,7 @@ func (p *pace) advance(at initwire.Offsets) {
 	}
 }
 
-func (p *pace) leave() {
+func (p *follower) leave() {
 	if p != nil {
 		p.job.s.mu.Lock()
 		defer p.job.s.mu.Unlock()

@@ -13,28 +13,9 @@ import (
 	"github.com/warden/warden/internal/job/joblog"
 )
 
-// briefly is how long the bookkeeping of an attached job is put off. Most have
+// bookkeepingDelay is how long the bookkeeping of an attached job is put off. Most have
 // ended and are forgotten before that, and never need it.
-const briefly = 50 * time.Millisecond
-
-// An Exit is how a job ended.
-type Exit struct {
-	// Code is the exit code, unless Signal is set.
-	Code           uint32 `json:"code"`
-	Signal         uint32 `json:"signal,omitempty"`
-	TimedOut       bool   `json:"timed_out,omitempty"`
-	OutputExceeded bool   `json:"output_exceeded,omitempty"`
-	// Lost means that the job went down with init.
-	Lost bool `json:"lost,omitempty"`
-}
-
-// Status returns the exit status of Link, Run and Stream.
-func (e Exit) Status() uint32 {
-	if e != (Exit{Code: e.Code}) {
-		return 255
-	}
-	return e.Code
-}
+const bookkeepingDelay = 50 * time.Millisecond
 
 // A Job is a script or a process. It is safe for concurrent use.
 type Job struct {
@@ -54,8 +35,10 @@ type Job struct {
 	// Guarded by s.mu.
 	ending    bool
 	grown     chan struct{} // closed when there is new output; nil if nobody waits
-	followers map[*pace]struct{}
+	followers map[*follower]struct{}
 	acked     initwire.Offsets
+	// deliveries has a channel for each reply with the result that is being written.
+	deliveries []chan struct{}
 
 	// disk guards the job's directory and the fields below.
 	disk sync.Mutex
@@ -63,12 +46,12 @@ type Job struct {
 	detached, unsaved bool
 	// published means that the log sockets were made, or are no longer wanted.
 	published bool
-	// cluttered means that the directory may hold more than the spools.
-	cluttered bool
-	later     *time.Timer
-	sockets   []*joblog.Socket
-	spools    [2]*os.File // open while holds > 0
-	holds     int
+	// hasExtraFiles means that the directory may hold more than the spools.
+	hasExtraFiles bool
+	later         *time.Timer
+	sockets       []*joblog.Socket
+	spools        [2]*os.File // open while holds > 0
+	holds         int
 }
 
 func (s *Supervisor) newJob(id uint32, spec spec) *Job {
@@ -92,8 +75,20 @@ func (j *Job) Wait(ctx context.Context) (Exit, error) {
 	return j.result.Exit, nil
 }
 
-// hearStart takes the word of init on whether the program runs.
-func (j *Job) hearStart(m *initwire.Started) {
+// hasEnded reports whether the job's result is there. If it is about to be, that
+// is waited for, since OnExit may already have told a client of the end.
+func (j *Job) hasEnded() bool {
+	j.s.mu.Lock()
+	ending := j.ending
+	j.s.mu.Unlock()
+	if ending {
+		<-j.done
+	}
+	return ending
+}
+
+// handleStarted takes init's report of whether the program runs.
+func (j *Job) handleStarted(m *initwire.Started) {
 	switch {
 	case m.Failed == initwire.StepNone:
 		j.markStarted(nil)
@@ -124,7 +119,7 @@ func (j *Job) abandon(reason error) {
 	if j.markStarted(reason) {
 		j.result.Lost = true
 		close(j.done)
-		go j.s.chore(j.remove)()
+		go j.s.cleanup(j.remove)()
 	}
 }
 
@@ -142,6 +137,7 @@ func (j *Job) end(exit Exit, spoolErrno syscall.Errno) bool {
 }
 
 func (j *Job) conclude(r result) {
+	r.OutOfMemory = r.killed() && j.s.opts.OutOfMemory != nil && j.s.opts.OutOfMemory()
 	if j.s.opts.OnExit != nil {
 		j.s.opts.OnExit(j.id, r.Exit)
 	}
@@ -165,12 +161,12 @@ func (j *Job) conclude(r result) {
 }
 
 // putOff replaces what is to be done later; nil is nothing. j.disk must be held.
-func (j *Job) putOff(chore func()) {
+func (j *Job) putOff(work func()) {
 	if j.later != nil {
 		j.later.Stop()
 	}
-	if chore != nil {
-		j.later = time.AfterFunc(briefly, chore)
+	if work != nil {
+		j.later = time.AfterFunc(bookkeepingDelay, work)
 	}
 }
 
@@ -179,7 +175,7 @@ func (j *Job) saveResult() {
 	if !j.unsaved || j.detached {
 		return
 	}
-	j.cluttered = true
+	j.hasExtraFiles = true
 	if err := writeRecord(j.dir, record{j.spec, &j.result}); err != nil {
 		j.s.opts.Log.Warn("only warden-init has a job's exit status", "job", j.id, "error", err)
 		return
@@ -198,9 +194,9 @@ func (j *Job) Forget() {
 	j.s.mu.Unlock()
 	switch {
 	case known && j.attached: // at once, so that the caller's next job gets the directory
-		j.s.chore(j.remove)()
+		j.s.cleanup(j.remove)()
 	case known:
-		go j.s.chore(j.remove)()
+		go j.s.cleanup(j.remove)()
 	}
 }
 

@@ -90,7 +90,7 @@ func (l *link) send(ctx context.Context, m initwire.Message, files ...*os.File) 
 func (l *link) receive(buffer []byte) (initwire.Message, error) {
 	for {
 		n, err := l.conn.Read(buffer)
-		if errors.Is(err, unix.ECONNRESET) { // reported once, ahead of init's last words
+		if errors.Is(err, unix.ECONNRESET) { // reported once, ahead of what is still queued
 			continue
 		}
 		if err != nil {

@@ -42,11 +42,11 @@ func (j *Job) publish() {
 func (j *Job) openSockets() error {
 	j.disk.Lock()
 	defer j.disk.Unlock()
-	// A process has none: its output may be private to whoever attaches.
+	// A process that waits for its reader has none: its output may be private.
 	if j.published || j.detached || j.Spool == initwire.Flow {
 		return nil
 	}
-	j.published, j.cluttered = true, true
+	j.published, j.hasExtraFiles = true, true
 	if err := os.Chmod(j.dir, 0o755); err != nil {
 		return err
 	}

@@ -79,7 +79,7 @@ func (j *Job) damage() error {
 		return nil
 	}
 	return fault.Advise(
-		fmt.Errorf("the job ended with status %d, but %w: %w", j.result.Status(), ErrOutputLost, j.result.SpoolErrno),
+		fault.Exhausted.Of(fault.Depot).Errorf("the job ended with status %d, but %w: %w", j.result.Status(), ErrOutputLost, j.result.SpoolErrno),
 		"free space on the filesystem of the depot")
 }
 
@@ -102,15 +102,15 @@ func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(
 		return err
 	}
 	defer release()
-	pace := j.join()
-	defer pace.leave()
+	follower := j.join()
+	defer follower.leave()
 	at := initwire.Offsets{from.Stdout, from.Stderr}
 	var lengths initwire.Offsets
 	var ended bool
 	for first := true; ; first = false {
 		if first || !from.NoWait {
 			// In this order, or the last output could come between the two looks.
-			ended = isClosed(j.done)
+			ended = j.hasEnded()
 			if lengths, err = measure(spools); err != nil {
 				return err
 			}
@@ -124,7 +124,7 @@ func (j *Job) follow(ctx context.Context, from From, wanted []Stream, emit func(
 				}
 			}
 		}
-		pace.advance(initwire.Offsets{min(at[0], lengths[0]), min(at[1], lengths[1])})
+		follower.advance(initwire.Offsets{min(at[0], lengths[0]), min(at[1], lengths[1])})
 		switch {
 		case idle && ended:
 			return nil

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"path"
 	"slices"
@@ -56,7 +55,12 @@ func (s *Supervisor) Exec(ctx context.Context, id uint32, p Process) (*Job, erro
 		}
 	}
 	j := s.newJob(id, spec{Spool: initwire.Flow, Terminal: request.Terminal})
-	err = j.start(ctx, request, &request.Launch, req.GetRlimits(), description)
+	if req.GetDiscardOutput() {
+		j.Spool = initwire.Tail
+	}
+	limits := s.rlimits(req.GetRlimits(), true)
+	request.Raisable = raisable(limits)
+	err = j.start(ctx, request, &request.Launch, limits, description)
 	if f, failed := errors.AsType[startFailure](err); failed {
 		err = f.explain(attempt{program: req.GetArgv()[0], dir: p.dir(), user: cmp.Or(req.GetUser(), "vcap")})
 	}
@@ -93,10 +97,10 @@ func (p Process) dir() string {
 func (p Process) describe() ([]byte, error) {
 	req := p.Request
 	if len(req.GetArgv()) == 0 || req.GetArgv()[0] == "" {
-		return nil, errors.New("argv must begin with a program")
+		return nil, fault.Invalid.Errorf("argv must begin with a program")
 	}
 	if n := len(req.GetArgv()) + len(req.GetEnv()); n > maxCommandStrings {
-		return nil, fmt.Errorf("argv and env have %d entries; the most is %d", n, maxCommandStrings)
+		return nil, fault.Invalid.Errorf("argv and env have %d entries; the most is %d", n, maxCommandStrings)
 	}
 	env, err := p.environment()
 	if err != nil {
@@ -105,19 +109,19 @@ func (p Process) describe() ([]byte, error) {
 	var description []byte
 	for _, s := range slices.Concat([]string{req.GetUser(), p.dir()}, req.GetArgv(), env) {
 		if strings.Contains(s, "\x00") {
-			return nil, fmt.Errorf("%.64q holds a NUL byte, which no argument, variable, directory or user can", s)
+			return nil, fault.Invalid.Errorf("%.64q holds a NUL byte, which no argument, variable, directory or user can", s)
 		}
 		if description = append(append(description, s...), 0); len(description) > maxCommandBytes {
-			return nil, fmt.Errorf("argv and env are longer than %d bytes", maxCommandBytes)
+			return nil, fault.Invalid.Errorf("argv and env are longer than %d bytes", maxCommandBytes)
 		}
 	}
 	return description, nil
 }
 
 // environment merges the defaults, the image's and the request's. Init adds
-// what depends on the user.
+// what depends on the user and on the container's files.
 func (p Process) environment() ([]string, error) {
-	defaults := []string{"LANG=" + lang()}
+	defaults := []string{"PATH=" + initwire.ProcessPath}
 	if p.Request.GetTerminal() != nil {
 		defaults = append(defaults, "TERM=xterm")
 	}
@@ -126,7 +130,7 @@ func (p Process) environment() ([]string, error) {
 	for _, entry := range slices.Concat(defaults, p.Env, p.Request.GetEnv()) {
 		name, _, valid := strings.Cut(entry, "=")
 		if !valid || name == "" {
-			return nil, fmt.Errorf("env entry %.64q is not KEY=VALUE", entry)
+			return nil, fault.Invalid.Errorf("env entry %.64q is not KEY=VALUE", entry)
 		}
 		if i, seen := index[name]; seen {
 			merged[i] = entry
@@ -139,7 +143,7 @@ func (p Process) environment() ([]string, error) {
 
 func terminalSize(rows, columns uint32) (uint16, uint16, error) {
 	if max(rows, columns) > math.MaxUint16 {
-		return 0, 0, fmt.Errorf("a terminal of %d rows and %d columns is too large; the most is %d of each", rows, columns, math.MaxUint16)
+		return 0, 0, fault.Invalid.Errorf("a terminal of %d rows and %d columns is too large; the most is %d of each", rows, columns, math.MaxUint16)
 	}
 	return uint16(rows), uint16(columns), nil
 }

@@ -96,7 +96,7 @@ func Peek(dir string) []uint32 {
 
 // load takes up the jobs that an earlier server left.
 func (s *Supervisor) load() {
-	s.hasSpare.Store(true) // an earlier server may have left one
+	s.hasRecycled.Store(true) // an earlier server may have left one
 	records, err := readRecords(s.opts.Dir)
 	if err != nil {
 		s.opts.Log.Warn("cannot read the records of all jobs", "error", err)

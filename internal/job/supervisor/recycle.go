@@ -7,26 +7,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// spareName is a job's directory that waits, emptied, for the next job. Making
+// recycledName is a job's directory that waits, emptied, for the next job. Making
 // and deleting three inodes would be a fifth of the cost of a short one.
-const spareName = "spare"
+const recycledName = "spare"
 
 // makeDir makes the job's directory, which may come with empty spools.
 func (j *Job) makeDir() error {
-	if j.s.hasSpare.Swap(false) && unix.Renameat2(unix.AT_FDCWD, j.spareDir(), unix.AT_FDCWD, j.dir, unix.RENAME_NOREPLACE) == nil {
+	if j.s.hasRecycled.Swap(false) && unix.Renameat2(unix.AT_FDCWD, j.recycledDir(), unix.AT_FDCWD, j.dir, unix.RENAME_NOREPLACE) == nil {
 		return nil
 	}
 	return os.Mkdir(j.dir, 0o755)
 }
 
-func (j *Job) spareDir() string { return filepath.Join(j.s.opts.Dir, jobsName, spareName) }
+func (j *Job) recycledDir() string { return filepath.Join(j.s.opts.Dir, jobsName, recycledName) }
 
 // removeDir removes the job's directory. j.disk must be held.
 func (j *Job) removeDir() error {
 	// Only spools that nobody has open, in a directory that never held more.
-	bare := j.spec == spec{} && j.unsaved && !j.cluttered
-	if bare && j.holds == 0 && j.s.open.Err() == nil && j.recycle() == nil {
-		j.s.hasSpare.Store(true)
+	reusable := j.spec == spec{} && j.unsaved && !j.hasExtraFiles
+	if reusable && j.holds == 0 && j.s.open.Err() == nil && j.recycle() == nil {
+		j.s.hasRecycled.Store(true)
 		return nil
 	}
 	return os.RemoveAll(j.dir)
@@ -47,5 +47,5 @@ func (j *Job) recycle() error {
 			}
 		}
 	}
-	return unix.Rename(j.dir, j.spareDir())
+	return unix.Rename(j.dir, j.recycledDir())
 }

@@ -23,7 +23,7 @@ var (
 
 // run listens to init for as long as both are there.
 func (s *Supervisor) run() {
-	err := s.converse()
+	err := s.readReports()
 	if s.open.Err() != nil {
 		return
 	}
@@ -41,7 +41,7 @@ func (s *Supervisor) run() {
 	}
 }
 
-func (s *Supervisor) converse() (err error) {
+func (s *Supervisor) readReports() (err error) {
 	if s.link, err = s.dial(); err != nil {
 		return err
 	}
@@ -105,7 +105,7 @@ func (s *Supervisor) greet(buffer []byte) error {
 	return nil
 }
 
-// catchUp squares the directory's jobs with init's.
+// catchUp reconciles the directory's jobs with init's.
 func (s *Supervisor) catchUp(buffer []byte) error {
 	running := map[*Job]bool{}
 	for {
@@ -148,7 +148,7 @@ func (s *Supervisor) handle(report initwire.Message) error {
 	switch m := report.(type) {
 	case *initwire.Started:
 		if j := s.find(m.Job); j != nil {
-			j.hearStart(m)
+			j.handleStarted(m)
 		}
 	case *initwire.Output:
 		if j := s.find(m.Job); j != nil {

@@ -24,8 +24,8 @@ const (
 	answerTime = 20 * time.Second
 )
 
-var errNoAnswer = fault.New("the container's warden-init does not answer",
-	"the container may be paused, or short of memory or CPU; resume it, raise its limits or destroy it")
+var errNoAnswer = fault.Unavailable.Of(fault.Container).New("the container's warden-init does not answer",
+	"the container may be short of memory or CPU; raise its limits or destroy it")
 
 // A Script is a job that a shell reads from its standard input.
 type Script struct {
@@ -41,7 +41,7 @@ type Script struct {
 // Spawn starts a script as job id, which must be new.
 func (s *Supervisor) Spawn(ctx context.Context, id uint32, script Script) (*Job, error) {
 	if len(script.LogTag) > maxLogTag {
-		return nil, fmt.Errorf("log_tag has %d bytes; the most is %d", len(script.LogTag), maxLogTag)
+		return nil, fault.Invalid.Errorf("log_tag has %d bytes; the most is %d", len(script.LogTag), maxLogTag)
 	}
 	j := s.newJob(id, spec{LogTag: script.LogTag})
 	j.attached = script.Attached
@@ -51,7 +51,7 @@ func (s *Supervisor) Spawn(ctx context.Context, id uint32, script Script) (*Job,
 	} else {
 		request.OutputLimit = uint64(max(s.opts.OutputLimit, 0))
 	}
-	err := j.start(ctx, request, &request.Launch, script.Rlimits, []byte(script.Text))
+	err := j.start(ctx, request, &request.Launch, s.rlimits(script.Rlimits, false), []byte(script.Text))
 	if f, failed := errors.AsType[startFailure](err); failed {
 		err = f.explain(attempt{program: "/bin/sh", dir: "/"})
 	}
@@ -61,6 +61,7 @@ func (s *Supervisor) Spawn(ctx context.Context, id uint32, script Script) (*Job,
 	return j, nil
 }
 
+// lang returns the LANG of scripts.
 func lang() string {
 	if lang := os.Getenv("LANG"); lang != "" && len(lang) <= maxLang {
 		return lang
@@ -69,7 +70,7 @@ func lang() string {
 }
 
 // start completes launch, which is part of request, and has init act on it.
-func (j *Job) start(ctx context.Context, request initwire.Message, launch *initwire.Launch, asked *proto.ResourceLimits, body []byte) (err error) {
+func (j *Job) start(ctx context.Context, request initwire.Message, launch *initwire.Launch, limits []rlimit, body []byte) (err error) {
 	s := j.s
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, errNoAnswer)
 	defer cancel()
@@ -77,7 +78,7 @@ func (j *Job) start(ctx context.Context, request initwire.Message, launch *initw
 		return err
 	}
 	launch.Job, launch.Spool, launch.UID = j.id, j.Spool, s.opts.UID
-	if launch.Rlimits, err = s.rlimits(asked); err != nil {
+	if launch.Rlimits, err = s.grant(limits); err != nil {
 		return err
 	}
 	if err := s.admit(j); err != nil {
@@ -112,10 +113,10 @@ func (s *Supervisor) admit(j *Job) error {
 			}
 		}
 		if oldest == nil {
-			return fault.New(fmt.Sprintf("the container runs %d jobs, which is the most", MaxJobs), "wait for some to end")
+			return fault.Exhausted.Of(fault.Job).New(fmt.Sprintf("the container runs %d jobs, which is the most", MaxJobs), "wait for some to end")
 		}
 		delete(s.jobs, oldest.id)
-		s.chores.Go(oldest.remove)
+		s.cleanups.Go(oldest.remove)
 	}
 	s.jobs[j.id] = j
 	return nil

@@ -7,7 +7,7 @@
 //	jobs/ID/stdout.sock, stderr.sock  the log sockets, while the job runs
 //	jobs/ID/job.json                  what the next server needs to know
 //
-// Init shares a container with strangers' code, so nothing it says is trusted
+// Init shares a container with untrusted code, so nothing it says is trusted
 // beyond the fate of that container's own jobs.
 package supervisor
 
@@ -25,17 +25,18 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/job/initwire"
 	"github.com/warden/warden/internal/sockpath"
 )
 
 // Errors that callers tell apart.
 var (
-	ErrNoSuchJob  = errors.New("no such job")
+	ErrNoSuchJob  = fault.NotFound.Of(fault.Job).Errorf("no such job")
 	ErrRunning    = errors.New("the job still runs")
 	ErrOutputLost = errors.New("its output could not be stored")
-	ErrClosed     = errors.New("the server has let go of the container's jobs")
-	ErrInitGone   = errors.New("the container's warden-init has exited")
+	ErrClosed     = fault.Unavailable.Of(fault.Job).Errorf("the server has let go of the container's jobs")
+	ErrInitGone   = fault.WrongState.Of(fault.Container).Errorf("the container's warden-init has exited")
 )
 
 const (
@@ -61,10 +62,13 @@ type Options struct {
 	Log          *slog.Logger
 	// RaiseRlimit raises a hard limit of init, above which no job's can be.
 	RaiseRlimit func(resource int, hard uint64) error
+	// OutOfMemory reports whether the kernel has killed a process for the
+	// container's memory limit.
+	OutOfMemory func() bool
 	// OnExit runs before anyone else learns of an exit, also one that happened
 	// while no server ran. Calls may be concurrent.
 	OnExit func(job uint32, exit Exit)
-	// OnInitExit runs once if init dies or talks nonsense, before the running
+	// OnInitExit runs once if init dies or breaks the protocol, before the running
 	// jobs end as lost. It does not start after Close.
 	OnInitExit func()
 }
@@ -83,9 +87,9 @@ type Supervisor struct {
 	ceiling  ceiling
 	// stale counts reported exits that were no news. It belongs to run.
 	stale int
-	// chores counts background work in the container's directory.
-	chores   sync.WaitGroup
-	hasSpare atomic.Bool
+	// cleanups counts the removals of job directories that are under way.
+	cleanups    sync.WaitGroup
+	hasRecycled atomic.Bool
 
 	// mu guards the rest, and the marked fields of each Job.
 	mu       sync.Mutex
@@ -176,10 +180,14 @@ func (s *Supervisor) Features() compat.Features {
 
 // Job returns a job that has started and is not forgotten.
 func (s *Supervisor) Job(id uint32) (*Job, error) {
-	if j := s.find(id); j != nil && isClosed(j.started) {
-		return j, nil
+	j := s.find(id)
+	if j == nil || !isClosed(j.started) {
+		return nil, ErrNoSuchJob
 	}
-	return nil, ErrNoSuchJob
+	if j.awaitDeliveries(); s.find(id) != j {
+		return nil, ErrNoSuchJob
+	}
+	return j, nil
 }
 
 func (s *Supervisor) find(id uint32) *Job {
@@ -198,7 +206,7 @@ func (s *Supervisor) all() []*Job {
 func (s *Supervisor) Running() []uint32 {
 	var ids []uint32
 	for _, j := range s.all() {
-		if isClosed(j.started) && !isClosed(j.done) {
+		if isClosed(j.started) && !j.hasEnded() {
 			j.publish() // whoever learns the id may look for its log sockets
 			ids = append(ids, j.id)
 		}
@@ -228,19 +236,19 @@ func (s *Supervisor) Close() {
 	for _, j := range s.all() {
 		j.detach()
 	}
-	s.chores.Wait()
+	s.cleanups.Wait()
 }
 
-// chore returns work as a function that Close will wait for. It must be called.
-func (s *Supervisor) chore(work func()) func() {
+// cleanup returns work as a function that Close will wait for. It must be called.
+func (s *Supervisor) cleanup(work func()) func() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.open.Err() != nil {
 		return work
 	}
-	s.chores.Add(1)
+	s.cleanups.Add(1)
 	return func() {
-		defer s.chores.Done()
+		defer s.cleanups.Done()
 		work()
 	}
 }
