@@ -40,7 +40,7 @@ func choose(up []records.Candidate, need records.Reservation, siblings group) (r
 	if len(up) == 0 {
 		return records.Candidate{}, errNoHost
 	} else if len(open) == 0 {
-		return records.Candidate{}, fault.New(
+		return records.Candidate{}, fault.Exhausted.New(
 			fmt.Sprintf("no host can take a container: %d cordoned, %d full", cordoned, len(up)-cordoned),
 			"see: wardenctl fleet status")
 	}

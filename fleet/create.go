@@ -9,31 +9,34 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fleet/records"
 	"github.com/warden/warden/proto"
 )
 
 const (
-	// maxHostsTried bounds how many hosts may fail one request.
-	maxHostsTried = 3
 	// exactClaims is how often a client chooses again because others chose the
 	// same host at the same time. After that a good host will do.
 	exactClaims = 4
 	maxClaims   = 16
 	// maxHandle is the servers' limit, applied before a handle becomes a key.
 	maxHandle = 1024
+	// A host that has just joined registers its containers within milliseconds.
+	registerTimeout, registerPoll = 2 * time.Second, 100 * time.Millisecond
 )
 
 // Create makes a container on the host with the most room, among those that are
 // up and not cordoned. Its handle, which the client makes up if the request has
 // none, is unique in the fleet. Paths in the request are the host's.
 //
-// If the connection breaks or ctx ends, the container may exist all the same.
-// It is then listed like any other.
+// If a host refuses for a reason of its own, such as a full disk, the next best
+// is asked. If the connection breaks or ctx ends, the container may exist all
+// the same. It is then listed like any other.
 func (c *Client) Create(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
 	return c.create(ctx, request, group{})
 }
@@ -49,56 +52,45 @@ func (c *Client) Spread() func(context.Context, *proto.CreateRequest) (*proto.Cr
 }
 
 func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings group) (*proto.CreateResponse, error) {
+	named := request.GetHandle() != ""
 	switch handle := request.GetHandle(); {
 	case len(handle) > maxHandle:
-		return nil, &client.Error{Message: fmt.Sprintf("the handle has %d bytes and the limit is %d", len(handle), maxHandle)}
-	case handle == "":
-		named := &proto.CreateRequest{}
-		protobuf.Merge(named, request)
-		named.Handle, request = new(newHandle()), named
+		return nil, &client.Error{Message: fmt.Sprintf("the handle has %d bytes and the limit is %d", len(handle), maxHandle), Code: string(fault.Invalid)}
+	case !named:
+		copied := &proto.CreateRequest{}
+		protobuf.Merge(copied, request)
+		copied.Handle, request = new(newHandle()), copied
 	default:
-		if err := c.vacate(ctx, handle); err != nil {
+		if err := c.requireFree(ctx, handle); err != nil {
 			return nil, err
 		}
 	}
 
-	var failed []string
-	var firstErr error
-	for len(failed) < maxHostsTried {
-		host, claim, err := c.place(ctx, request, siblings, failed)
-		if err != nil {
-			return nil, cmp.Or(firstErr, err)
-		}
-		response, err := host.Client.Create(ctx, request)
-		if err == nil {
-			claim.Settle(ctx)
-			return response, nil
-		}
-		if mayExist(err) {
-			claim.Release(ctx)
-		} else {
-			claim.Abandon(ctx)
-		}
-		if err = blame(host.Name, err); !suitsAnotherHost(err) {
+	var failures createFailures
+	for {
+		host, claim, err := c.place(ctx, request, named, siblings, failures.hosts)
+		if errors.Is(err, client.ErrHandleTaken) || ctx.Err() != nil && err != nil {
 			return nil, err
+		} else if err != nil {
+			return nil, cmp.Or(failures.err, err)
 		}
-		failed, firstErr = append(failed, host.Name), cmp.Or(firstErr, err)
+		// Connecting first tells a host that is away or draining, which has
+		// certainly made nothing, from one that is lost during the Create.
+		if _, err = host.Client.Hello(ctx); err == nil {
+			var response *proto.CreateResponse
+			if response, err = host.Client.Create(ctx, request); err == nil {
+				claim.Settle(ctx)
+				return response, nil
+			} else if mayExist(err) {
+				claim.Release(ctx)
+				return nil, blame(host.Name, err)
+			}
+		}
+		claim.Abandon(ctx)
+		if !failures.add(host.Name, blame(host.Name, err)) {
+			return nil, failures.err
+		}
 	}
-	return nil, firstErr
-}
-
-// mayExist reports whether the host may have the handle after a Create failed.
-func mayExist(err error) bool {
-	if _, refused := errors.AsType[*client.Error](err); refused {
-		return errors.Is(err, client.ErrHandleTaken)
-	}
-	return !errors.Is(err, client.ErrUnreachable)
-}
-
-// suitsAnotherHost reports whether a Create failed for a reason of the host's own.
-func suitsAnotherHost(err error) bool {
-	return slices.ContainsFunc([]error{client.ErrUnreachable, client.ErrNoNetwork, client.ErrNoPort, client.ErrReadOnly},
-		func(class error) bool { return errors.Is(err, class) })
 }
 
 // newHandle returns a handle of the form that servers make up.
@@ -108,10 +100,14 @@ func newHandle() string {
 	return strings.ToLower(base32.HexEncoding.EncodeToString(random[:])[:11])
 }
 
-// vacate fails if a container has the handle. The handle of one that was
-// destroyed a moment ago may still be registered, so the host has the last word.
-func (c *Client) vacate(ctx context.Context, handle string) error {
+// requireFree fails if a container has the handle, or may have it. The handle of
+// one that was just destroyed may still be registered, so its host is asked.
+func (c *Client) requireFree(ctx context.Context, handle string) error {
 	at, err := c.store.Locate(ctx, handle)
+	for start := time.Now(); errors.Is(err, records.ErrAwaited) && time.Since(start) < registerTimeout; {
+		time.Sleep(registerPoll)
+		at, err = c.store.Locate(ctx, handle)
+	}
 	if err != nil || at.Host == "" {
 		return err
 	}
@@ -123,11 +119,13 @@ func (c *Client) vacate(ctx context.Context, handle string) error {
 	return &client.Error{
 		Message: fmt.Sprintf("container with handle: %s already exists.", handle),
 		Advice:  fmt.Sprintf("it is on host %q", at.Host),
+		Code:    string(fault.AlreadyExists), Subject: string(fault.Container),
 	}
 }
 
-// place chooses a host and claims the request's handle for it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, siblings group, failed []string) (Host, *records.Claim, error) {
+// place chooses a host and claims the request's handle for it. named says that
+// the caller chose the handle, so that another container may have it.
+func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings group, failed []string) (Host, *records.Claim, error) {
 	select {
 	case c.placing <- struct{}{}:
 		defer func() { <-c.placing }()
@@ -150,11 +148,13 @@ func (c *Client) place(ctx context.Context, request *proto.CreateRequest, siblin
 			siblings[best.Name]++
 			return c.host(best.Name, best.Address), claim, nil
 		}
-		if errors.Is(err, records.ErrOutdated) {
-			err = c.vacate(ctx, request.GetHandle())
-		}
-		if err != nil {
+		if !errors.Is(err, records.ErrOutdated) {
 			return Host{}, nil, err
+		}
+		if named {
+			if err := c.requireFree(ctx, request.GetHandle()); err != nil {
+				return Host{}, nil, err
+			}
 		}
 	}
 	return Host{}, nil, fmt.Errorf("gave up placing the container after %d attempts: %w", maxClaims, records.ErrOutdated)

@@ -20,6 +20,7 @@ type Container struct {
 
 // List returns the containers of all hosts that have all the labels, by handle.
 // An unreachable host's labels are unknown, so all its containers are included.
+// If etcd has lost its record of them, List fails with [client.ErrUnavailable].
 func (c *Client) List(ctx context.Context, labels ...*proto.Label) ([]Container, error) {
 	answers, err := survey[*proto.ListResponse](ctx, c, &proto.ListRequest{Labels: labels})
 	if err != nil {

@@ -28,11 +28,15 @@ type answer[R proto.Payload] struct {
 	lost []string
 }
 
-// survey sends a request to every member. A refusal by any fails the survey.
+// survey sends a request to every member. A refusal by any fails the survey, and
+// so does a silent member whose containers etcd does not know.
 func survey[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) ([]answer[R], error) {
 	roster, err := c.store.Roster(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if len(roster.Finalized) == 0 {
+		return nil, records.ErrNoMembers
 	}
 	answers := make([]answer[R], len(roster.Hosts))
 	asking, ctx := errgroup.WithContext(ctx)
@@ -56,6 +60,9 @@ func askMember[R proto.Payload](ctx context.Context, c *Client, member records.H
 		if a.response, lost, a.err = ask[R](ctx, c.host(member.Name, member.Address), request); !lost {
 			return a, a.err
 		}
+	}
+	if member.Awaited {
+		return a, records.Awaiting(member.Name)
 	}
 	a.lost, err = c.store.Placed(ctx, member.Name)
 	return a, err

@@ -25,15 +25,22 @@ func startInFleet(ctx context.Context, options server.Options) (srv *server.Serv
 	}
 	options.Gate = member.Gate
 	if srv, err = server.Start(ctx, options); err != nil {
-		_ = listener.Close()
+		if listener != nil {
+			_ = listener.Close()
+		}
 		return nil, nil, nil, err
 	}
-	srv.Serve(listener)
 
 	ctx, stop := context.WithCancel(ctx)
 	refusal := make(chan error, 1)
 	var running sync.WaitGroup
 	running.Go(func() {
+		if listener == nil {
+			if listener = member.AwaitAddress(ctx); listener == nil {
+				return
+			}
+		}
+		srv.Serve(listener)
 		if err := member.Run(ctx, srv); err != nil {
 			refusal <- err
 		}

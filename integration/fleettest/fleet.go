@@ -105,6 +105,7 @@ type Status struct {
 type HostStatus struct {
 	Name, State string
 	Cordoned    bool
+	Awaited     bool
 	Containers  int
 	Features    []string
 }

@@ -48,7 +48,7 @@ commands work on the whole fleet too.`,
 // certificates only if etcd does.
 func (s *session) withStore(task func(*records.Store) error) error {
 	if s.fleetURL == "" {
-		return fault.New("no fleet is named", "give its etcd's URL with --fleet or WARDEN_FLEET")
+		return fault.Invalid.New("no fleet is named", "give its etcd's URL with --fleet or WARDEN_FLEET")
 	}
 	var tlsConfig *tls.Config
 	if s.tlsDir != "" || strings.Contains(s.fleetURL, "https:") {

@@ -24,6 +24,7 @@ type hostReport struct {
 	Address    string   `json:"address"`
 	State      string   `json:"state"`
 	Cordoned   bool     `json:"cordoned"`
+	Awaited    bool     `json:"awaited"`
 	Containers int      `json:"containers"`
 	Software   string   `json:"software"`
 	Features   []string `json:"features"`
@@ -77,7 +78,7 @@ func (r featureReport) heldBackLines() (lines []string) {
 
 func reportHost(host records.Host, containers int) hostReport {
 	r := hostReport{
-		Name: host.Name, Address: host.Address, State: "unreachable", Cordoned: host.Cordoned,
+		Name: host.Name, Address: host.Address, State: "unreachable", Cordoned: host.Cordoned, Awaited: host.Awaited,
 		Containers: containers, Software: host.Software, Features: featureNames(host.Features),
 	}
 	if live := host.Live; live != nil {
@@ -93,11 +94,14 @@ func (r hostReport) row() []string {
 	if r.Cordoned {
 		state += ", cordoned"
 	}
+	if r.Awaited {
+		state, containers = state+", awaited", "?"
+	}
 	if r.State == "up" {
 		containers = fmt.Sprintf("%d/%d", r.Containers, r.MaxContainers)
 		memory, disk = usage(r.MemoryReserved, r.Memory), usage(r.DiskReserved, r.Disk)
 	}
-	return []string{r.Name, r.Address, state, containers, memory, disk, r.Software}
+	return []string{r.Name, cmp.Or(r.Address, "-"), state, containers, memory, disk, r.Software}
 }
 
 func (s *session) fleetStatus(ctx context.Context, store *records.Store) error {

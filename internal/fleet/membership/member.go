@@ -7,7 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -48,11 +49,12 @@ type Options struct {
 type Member struct {
 	Options
 	identity *mtls.Identity
-	// record is replaced by one goroutine at a time, and only once it is on disk.
+	// record is replaced only once its successor is on disk.
 	record atomic.Pointer[record]
+	saving sync.Mutex // guards stored and the replacing of record
 	stored bool
-	// reached says that etcd answered at start, so the first join is imminent.
-	reached bool
+	// joinImminent says that etcd answered and the address was up at start.
+	joinImminent bool
 	// tried is closed when the first attempt to join is over.
 	tried chan struct{}
 }
@@ -97,7 +99,7 @@ func (m *Member) check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = store.Check(ctx, m.applicant())
-	if m.reached = err == nil; errors.Is(err, records.ErrRefused) {
+	if m.joinImminent = err == nil; errors.Is(err, records.ErrRefused) {
 		return err
 	}
 	return nil // Run meets the same trouble, and logs it
@@ -113,22 +115,14 @@ func (m *Member) applicant() records.Applicant {
 		Name:       m.Fleet.Name,
 		Member:     records.Member{ID: r.ID, Address: m.Fleet.Listen, Software: version.String(), Features: m.Features},
 		Remembered: r.Finalized,
+		Membership: r.Membership,
 	}
-}
-
-// Listen opens the address at which the fleet's clients reach this server.
-func (m *Member) Listen() (net.Listener, error) {
-	l, err := m.identity.Listen(m.Fleet.Listen, m.Log)
-	if err != nil {
-		return nil, fmt.Errorf("fleet.listen: %w", err)
-	}
-	return l, nil
 }
 
 // AwaitJoin waits for the outcome of Run's first attempt to join, unless etcd
 // was away at start or goes away now.
 func (m *Member) AwaitJoin() {
-	if m.reached {
+	if m.joinImminent {
 		select {
 		case <-m.tried:
 		case <-time.After(firstCheckTimeout):
@@ -149,7 +143,7 @@ func (m *Member) Gate(needs compat.Features) error {
 		return nil
 	case len(m.record.Load().Finalized) == 0:
 		return fault.Advise(feature.Unsupported(missing, "this server has yet to join its fleet and learn what is finalized"),
-			"bring etcd up; the server joins by itself")
+			"bring etcd and the address in fleet.listen up; the server joins by itself")
 	default:
 		return fault.Advise(feature.Unsupported(missing, "the fleet has not finalized it"),
 			"once every host has it, run: wardenctl fleet finalize")
@@ -161,12 +155,14 @@ func (m *Member) adopt(finalized compat.Features) error {
 	if err := records.RequireFeatures(m.Features, finalized); err != nil {
 		return err
 	}
+	m.saving.Lock()
+	defer m.saving.Unlock()
 	old := m.record.Load()
 	added := finalized.Minus(old.Finalized)
 	if m.stored && len(added) == 0 {
 		return nil
 	}
-	next := record{ID: old.ID, Finalized: old.Finalized.Union(finalized)}
+	next := record{ID: old.ID, Finalized: old.Finalized.Union(finalized), Membership: old.Membership}
 	if err := next.save(recordPath(m.Depot)); err != nil {
 		return err
 	}
@@ -175,5 +171,21 @@ func (m *Member) adopt(finalized compat.Features) error {
 	if len(added) > 0 {
 		m.Log.Info("recorded finalized features", "features", added.String())
 	}
+	return nil
+}
+
+// remember records who is in the fleet.
+func (m *Member) remember(membership records.Membership) error {
+	m.saving.Lock()
+	defer m.saving.Unlock()
+	next := *m.record.Load()
+	if next.FleetID == membership.FleetID && slices.Equal(next.Members, membership.Members) {
+		return nil
+	}
+	next.Membership = membership
+	if err := next.save(recordPath(m.Depot)); err != nil {
+		return err
+	}
+	m.record.Store(&next)
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/fleet/records"
 )
 
 // A record is what a member knows of its fleet without asking etcd.
@@ -21,6 +22,7 @@ type record struct {
 	ID string `json:"id"`
 	// Finalized is empty until the first join. It only grows.
 	Finalized compat.Features `json:"finalized"`
+	records.Membership
 }
 
 func recordPath(depotPath string) string { return filepath.Join(depotPath, ".warden", "fleet.json") }
@@ -56,7 +58,7 @@ func (r record) save(path string) error {
 		err = atomicfile.Write(path, append(text, '\n'), atomicfile.SyncAll)
 	}
 	if err != nil {
-		return fmt.Errorf("record the fleet's features: %w", err)
+		return fmt.Errorf("save the fleet's record: %w", err)
 	}
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 
 const (
 	retryInterval = time.Second
+	warnInterval  = 30 * time.Second
 	leaveTimeout  = time.Second
 )
 
@@ -25,23 +26,23 @@ func (m *Member) Run(ctx context.Context, server Server) error {
 	defer tried()
 	return m.persist(ctx, "not in touch with the fleet", func() error {
 		defer tried()
-		return m.attend(ctx, server, tried)
+		return m.runSession(ctx, server, tried)
 	})
 }
 
-// persist repeats a task until ctx ends or the fleet refuses the server. It
-// logs a failure that keeps recurring once.
-func (m *Member) persist(ctx context.Context, trouble string, task func() error) error {
-	for logged := ""; ; {
+// persist repeats a task until it succeeds, ctx ends or the fleet refuses the
+// server. It logs a task that keeps failing once in a while.
+func (m *Member) persist(ctx context.Context, warning string, task func() error) error {
+	for warned := (time.Time{}); ; {
 		err := task()
 		switch {
-		case ctx.Err() != nil:
+		case err == nil, ctx.Err() != nil:
 			return nil
 		case errors.Is(err, records.ErrRefused):
 			return err
-		case err.Error() != logged:
-			logged = err.Error()
-			m.Log.Warn(trouble, "error", fault.Line(err))
+		case time.Since(warned) > warnInterval:
+			warned = time.Now()
+			m.Log.Warn(warning, "error", fault.Line(err))
 		}
 		// The jitter keeps a fleet from returning to a restarted etcd in step.
 		if !sleep(ctx, retryInterval/2+rand.N(retryInterval)) {
@@ -59,8 +60,8 @@ func sleep(ctx context.Context, d time.Duration) (slept bool) {
 	}
 }
 
-// attend joins and does a member's duties for as long as one lease lasts.
-func (m *Member) attend(ctx context.Context, server Server, joined func()) error {
+// runSession joins and runs a member's tasks for as long as one lease lasts.
+func (m *Member) runSession(ctx context.Context, server Server, joined func()) error {
 	// The id must be on disk before the fleet ties our name to it.
 	if err := m.adopt(nil); err != nil {
 		return err
@@ -69,8 +70,8 @@ func (m *Member) attend(ctx context.Context, server Server, joined func()) error
 	if err != nil {
 		return err
 	}
-	var duties sync.WaitGroup
-	defer duties.Wait()
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
 	defer store.Close() // ends an election that is stuck resigning
 	session, err := store.Join(ctx, m.applicant(), m.load(server))
 	if err != nil {
@@ -90,9 +91,10 @@ func (m *Member) attend(ctx context.Context, server Server, joined func()) error
 	joined()
 
 	outdated := make(chan struct{}, 1)
-	for trouble, duty := range map[string]func() error{
-		"cannot report to the fleet": func() error { return m.keepReporting(ctx, session, server, outdated) },
-		"cannot follow placements":   func() error { return session.FollowReservations(ctx, outdated) },
+	for warning, task := range map[string]func() error{
+		"cannot report to the fleet":        func() error { return m.keepReporting(ctx, session, server, outdated) },
+		"cannot follow placements":          func() error { return session.FollowReservations(ctx, outdated) },
+		"cannot follow the fleet's members": func() error { return session.FollowMembership(ctx, m.remember) },
 		"cannot follow the fleet's features": func() error {
 			return store.FollowFinalized(ctx, func(finalized compat.Features) error {
 				defer records.Signal(outdated)
@@ -103,7 +105,7 @@ func (m *Member) attend(ctx context.Context, server Server, joined func()) error
 			return session.Lead(ctx, func() { m.Log.Info("leading the fleet") })
 		},
 	} {
-		duties.Go(func() { stop(m.persist(ctx, trouble, duty)) })
+		tasks.Go(func() { stop(m.persist(ctx, warning, task)) })
 	}
 	select {
 	case <-session.Done():

@@ -59,7 +59,7 @@ func Issue(dir, caDir string, addresses []string) (Issued, error) {
 		return Issued{}, fmt.Errorf("the CA in %s: %w", caDir, err)
 	}
 	if trusted, err := os.ReadFile(filepath.Join(dir, caFile)); err == nil && !holds(trusted, ca) {
-		return Issued{}, fault.New(fmt.Sprintf("%s holds certificates of a CA whose key is not in %s", dir, caDir),
+		return Issued{}, fault.Invalid.New(fmt.Sprintf("%s holds certificates of a CA whose key is not in %s", dir, caDir),
 			"name that CA's directory with --ca, or choose a new DIR")
 	}
 	leaf, err := sign(template, &ca)
@@ -91,7 +91,7 @@ func separate(dir, caDir string) (string, string, error) {
 		return "", "", err
 	}
 	if rel, err := filepath.Rel(dir, caDir); err == nil && filepath.IsLocal(rel) {
-		return "", "", fault.New(fmt.Sprintf("the CA's key would be inside %s", dir), "name a directory outside it with --ca")
+		return "", "", fault.Invalid.New(fmt.Sprintf("the CA's key would be inside %s", dir), "name a directory outside it with --ca")
 	}
 	return dir, caDir, nil
 }
@@ -140,7 +140,7 @@ func leafTemplate(addresses []string) (*x509.Certificate, error) {
 		} else if isHostName(host) {
 			template.DNSNames = append(template.DNSNames, host)
 		} else {
-			return nil, fault.New(fmt.Sprintf("invalid address %q", address), "give each host's IP address or DNS name, as in its fleet.listen")
+			return nil, fault.Invalid.New(fmt.Sprintf("invalid address %q", address), "give each host's IP address or DNS name, as in its fleet.listen")
 		}
 	}
 	return template, nil

@@ -39,7 +39,7 @@ func (id *Identity) Listen(address string, log *slog.Logger) (net.Listener, erro
 		return nil, err
 	}
 	if ip, err := netip.ParseAddr(host); host == "" || err == nil && ip.IsUnspecified() {
-		return nil, fault.New(fmt.Sprintf("clients cannot dial %q", address), "name the address at which they reach this host")
+		return nil, fault.Invalid.New(fmt.Sprintf("clients cannot dial %q", address), "name the address at which they reach this host")
 	}
 	if err := id.pair.Leaf.VerifyHostname(host); err != nil {
 		return nil, id.explain(err)

@@ -38,7 +38,7 @@ func Load(dir string) (*Identity, error) {
 	}
 	ca := x509.NewCertPool()
 	if !ca.AppendCertsFromPEM(text) {
-		return nil, fault.New(caPath+" holds no PEM certificate", makeThem)
+		return nil, fault.Invalid.New(caPath+" holds no PEM certificate", makeThem)
 	}
 	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, certFile), filepath.Join(dir, keyFile))
 	if err != nil {

@@ -7,13 +7,15 @@ import (
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 // settleTimeout bounds a client's wait for the host to count a new container.
 const settleTimeout = time.Second
 
 // ErrOutdated reports that a claim was decided on facts that no longer hold.
-var ErrOutdated = errors.New("the fleet changed meanwhile")
+var ErrOutdated = fault.Unavailable.Errorf("the fleet changed meanwhile")
 
 // A Claim holds a handle and room on a host while a client creates the
 // container. Settle, Release or Abandon must end it. If the client dies instead,

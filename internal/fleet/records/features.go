@@ -10,7 +10,8 @@ import (
 	"github.com/warden/warden/internal/fault"
 )
 
-var errNoMembers = fault.New("the fleet has no members", "start a wardend whose fleet section names this etcd")
+// ErrNoMembers reports that etcd holds no fleet, as after it has lost its data.
+var ErrNoMembers = fault.Unavailable.New("the fleet has no members", "start a wardend whose fleet section names this etcd")
 
 // finalized returns the fleet's required features and when they were written,
 // which is 0 for a fleet that does not exist yet.
@@ -65,7 +66,7 @@ func (s *Store) Finalize(ctx context.Context) (all, added compat.Features, err e
 			return nil, nil, err
 		}
 		if len(found[1]) == 0 {
-			return nil, nil, errNoMembers
+			return nil, nil, ErrNoMembers
 		}
 		before, err := decode[featureSet](found[0])
 		if err != nil {

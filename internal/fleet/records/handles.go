@@ -28,11 +28,24 @@ type Location struct {
 	revision int64
 }
 
-// Locate looks a handle up.
+// Locate looks a handle up. Rather than call it free while etcd is missing some
+// member's containers, it returns [ErrAwaited].
 func (s *Store) Locate(ctx context.Context, handle string) (Location, error) {
 	found, _, err := s.read(ctx, get(handlesPrefix+handle))
-	if err != nil || len(found[0]) == 0 {
-		return Location{Handle: handle}, err
+	if err == nil && len(found[0]) == 0 {
+		found, _, err = s.read(ctx, get(handlesPrefix+handle), get(featuresKey), getKeys(awaitedPrefix), getKeys(membersPrefix))
+	}
+	switch {
+	case err != nil:
+		return Location{}, err
+	case len(found[0]) > 0:
+	case len(found[1]) == 0:
+		return Location{}, ErrNoMembers
+	default:
+		if awaited := awaitedHosts(found[2], found[3]); len(awaited) > 0 {
+			return Location{}, Awaiting(awaited[0])
+		}
+		return Location{Handle: handle}, nil
 	}
 	at := Location{Handle: handle, Host: found[0].text(), revision: found[0].revision()}
 	if found, _, err = s.read(ctx, get(livePrefix+at.Host), get(pendingKey(at.Host, handle))); err != nil {

@@ -68,6 +68,8 @@ type Host struct {
 	// Live is nil while the host is down.
 	Live     *Live
 	Cordoned bool
+	// Awaited says that the host has yet to register its containers.
+	Awaited bool
 }
 
 // A Roster is the fleet at one revision.
@@ -82,7 +84,7 @@ type Roster struct {
 // Roster reads all members. Its cost does not depend on their containers.
 func (s *Store) Roster(ctx context.Context) (Roster, error) {
 	found, _, err := s.read(ctx, getAll(membersPrefix), getAll(livePrefix), getKeys(cordonsPrefix),
-		get(featuresKey), get(commonKey), clientv3.OpGet(leaderKey+"/", clientv3.WithFirstCreate()...))
+		get(featuresKey), get(commonKey), clientv3.OpGet(leaderKey+"/", clientv3.WithFirstCreate()...), getKeys(awaitedPrefix))
 	if err != nil {
 		return Roster{}, err
 	}
@@ -93,10 +95,10 @@ func (s *Store) Roster(ctx context.Context) (Roster, error) {
 	if err := cmp.Or(err1, err2, err3, err4); err != nil {
 		return Roster{}, err
 	}
-	cordoned := names(found[2], cordonsPrefix)
+	cordoned, awaited := names(found[2], cordonsPrefix), awaitedHosts(found[6], found[0])
 	roster := Roster{Leader: found[5].text(), Finalized: finalized.Features, Common: common.Features}
 	for _, name := range slices.Sorted(maps.Keys(members)) {
-		host := Host{Name: name, Member: members[name], Cordoned: cordoned[name]}
+		host := Host{Name: name, Member: members[name], Cordoned: cordoned[name], Awaited: slices.Contains(awaited, name)}
 		if live, up := lives[name]; up {
 			host.Live = &live
 		}
@@ -124,7 +126,7 @@ func (s *Store) CountPlaced(ctx context.Context, hosts []Host) (counts []int, er
 }
 
 func errNoSuchHost(name string) error {
-	return fault.New(fmt.Sprintf("the fleet has no host %q", name), "see its hosts with: wardenctl fleet status")
+	return fault.NotFound.New(fmt.Sprintf("the fleet has no host %q", name), "see its hosts with: wardenctl fleet status")
 }
 
 // Cordon stops or resumes placement on a member.
@@ -153,7 +155,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		case len(found[0]) == 0:
 			return errNoSuchHost(name)
 		case len(found[1]) > 0:
-			return fault.New(fmt.Sprintf("host %q is up", name),
+			return fault.WrongState.New(fmt.Sprintf("host %q is up", name),
 				fmt.Sprintf("stop its wardend first; one that died counts as up for %d seconds", leaseSeconds))
 		}
 		conditions := when(absent(liveKey), noneWrittenAfter(placed, revision))
@@ -164,7 +166,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		}
 		last := len(deletes) == 0
 		if last {
-			deletes = []clientv3.Op{clientv3.OpDelete(memberKey), clientv3.OpDelete(cordonsPrefix + name)}
+			deletes = []clientv3.Op{clientv3.OpDelete(memberKey), clientv3.OpDelete(cordonsPrefix + name), clientv3.OpDelete(awaitedPrefix + name)}
 		}
 		if done, err := s.try(ctx, conditions, deletes...); err != nil || done && last {
 			return err

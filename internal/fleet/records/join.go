@@ -2,6 +2,7 @@ package records
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -27,6 +28,8 @@ type Applicant struct {
 	// Remembered is what the server has recorded as finalized, if it has been a
 	// member. It founds the fleet again when etcd has lost its data.
 	Remembered compat.Features
+	// Membership is the fleet as the server last saw it.
+	Membership Membership
 }
 
 // RequireFeatures refuses a server that lacks one of the finalized features.
@@ -43,7 +46,10 @@ func RequireFeatures(supported, finalized compat.Features) error {
 // An admission is the transaction that makes an applicant a member, valid
 // while what it was decided on stands.
 type admission struct {
-	finalized  compat.Features
+	finalized compat.Features
+	fleetID   string
+	// awaited says that etcd does not know the containers of the applicant.
+	awaited    bool
 	conditions []clientv3.Cmp
 	writes     []clientv3.Op
 	// oldLease belongs to the member's previous run, if that has not run out.
@@ -67,18 +73,24 @@ func (s *Store) admit(ctx context.Context, a Applicant) (admission, error) {
 	}
 	memberKey, liveKey := membersPrefix+a.Name, livePrefix+a.Name
 	found, _, err := s.read(ctx, get(memberKey), get(liveKey),
-		clientv3.OpGet(placedKey(a.Name, ""), clientv3.WithPrefix(), clientv3.WithLimit(1)))
+		clientv3.OpGet(placedKey(a.Name, ""), clientv3.WithPrefix(), clientv3.WithLimit(1)), get(awaitedPrefix+a.Name), get(idKey))
 	if err != nil {
 		return admission{}, err
 	}
-	member, live, placed := found[0], found[1], found[2]
+	member, live, placed, awaited, id := found[0], found[1], found[2], found[3], found[4]
 	if err := a.mayTakeName(member, len(live) > 0, len(placed) > 0); err != nil {
 		return admission{}, err
 	}
 
 	next := admission{
 		finalized:  finalized,
-		conditions: when(unchanged(featuresKey, finalizedAt), unchanged(memberKey, member.revision())),
+		fleetID:    id.text(),
+		awaited:    len(member) == 0 || len(awaitedHosts(awaited, member)) > 0,
+		conditions: when(unchanged(featuresKey, finalizedAt), unchanged(memberKey, member.revision()), unchanged(idKey, id.revision())),
+	}
+	if len(id) == 0 {
+		next.fleetID = rand.Text()
+		next.writes = append(next.writes, clientv3.OpPut(idKey, next.fleetID))
 	}
 	if finalizedAt == 0 {
 		if next.finalized = a.Remembered; len(a.Remembered) == 0 {
@@ -122,6 +134,16 @@ func (s *Store) Join(ctx context.Context, a Applicant, live Live) (*Session, err
 		if err != nil {
 			return nil, err
 		}
+		// This comes before the join, so that no client finds a host to place a
+		// container on and yet no sign of the hosts that are missing.
+		if next.fleetID != a.Membership.FleetID {
+			if err := s.restoreMembers(ctx, a); err != nil {
+				return nil, err
+			}
+		}
+		if next.awaited && live.Containers > 0 {
+			next.writes = append(next.writes, clientv3.OpPut(awaitedPrefix+a.Name, ""))
+		}
 		lease, err := s.newLease(ctx)
 		if err != nil {
 			return nil, err
@@ -131,7 +153,7 @@ func (s *Store) Join(ctx context.Context, a Applicant, live Live) (*Session, err
 		if joined {
 			// The previous run may still hold the lead.
 			s.revoke(ctx, next.oldLease)
-			return &Session{store: s, lease: lease, name: a.Name, published: encode(live), Finalized: next.finalized}, nil
+			return &Session{store: s, lease: lease, name: a.Name, fleetID: next.fleetID, awaited: next.awaited, published: encode(live), Finalized: next.finalized}, nil
 		}
 		lease.Orphan()
 		if err != nil {

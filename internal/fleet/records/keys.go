@@ -12,6 +12,7 @@ import (
 const (
 	root        = "/warden/"
 	featuresKey = root + "features"
+	idKey       = root + "id"
 	commonKey   = root + "common"
 	leaderKey   = root + "leader" // concurrency.Election appends /LEASE
 
@@ -19,6 +20,7 @@ const (
 	membersPrefix = root + "members/"
 	livePrefix    = root + "live/"
 	cordonsPrefix = root + "cordons/"
+	awaitedPrefix = root + "awaited/"
 
 	// A handle follows this.
 	handlesPrefix = root + "handles/"

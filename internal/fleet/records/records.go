@@ -53,7 +53,7 @@ const maxName = 63
 func CheckName(name string) error {
 	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 	if name == "" || len(name) > maxName || strings.Trim(name, allowed) != "" {
-		return fault.New(fmt.Sprintf("invalid host name %q", name),
+		return fault.Invalid.New(fmt.Sprintf("invalid host name %q", name),
 			fmt.Sprintf("use 1 to %d letters, digits, dots, dashes and underscores", maxName))
 	}
 	return nil

@@ -10,9 +10,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 )
 
-// reportBatch is how many nested transactions go in one. etcd gives the nested
+// nestedBatch is how many nested transactions go in one. etcd gives the nested
 // ones only what the outer one leaves of maxOps.
-const reportBatch = maxOps - 8
+const nestedBatch = maxOps - 8
 
 // ErrLeaseLost reports that the fleet no longer sees the member as up.
 var ErrLeaseLost = errors.New("the lease has run out")
@@ -62,7 +62,11 @@ func (s *Session) Report(ctx context.Context, observe func() (handles []string, 
 		return nil, err
 	}
 	s.published = published
-	return s.registerAll(ctx, unregistered)
+	if contested, err = s.registerAll(ctx, unregistered); err == nil && s.awaited {
+		_, err = s.write(ctx, []clientv3.Op{clientv3.OpDelete(awaitedPrefix + s.name)})
+		s.awaited = err != nil
+	}
+	return contested, err
 }
 
 func (s *Session) registerAll(ctx context.Context, handles []string) (contested []string, err error) {
@@ -85,7 +89,7 @@ func (s *Session) registerAll(ctx context.Context, handles []string) (contested 
 // a member that was removed meanwhile must not bring its records back.
 func (s *Session) write(ctx context.Context, ops []clientv3.Op) (replies []*etcdserverpb.ResponseOp, err error) {
 	up := when(clientv3.Compare(clientv3.LeaseValue(livePrefix+s.name), "=", s.lease.Lease()))
-	for batch := range slices.Chunk(ops, reportBatch) {
+	for batch := range slices.Chunk(ops, nestedBatch) {
 		reply, err := s.store.commit(ctx, up, batch...)
 		if err != nil {
 			return nil, err

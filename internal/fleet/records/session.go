@@ -18,11 +18,14 @@ type Session struct {
 	// Finalized is what the fleet required when the member joined.
 	Finalized compat.Features
 
-	store *Store
-	lease *concurrency.Session
-	name  string
-	// published is the Live record as last written. Only Report uses it.
+	store   *Store
+	lease   *concurrency.Session
+	name    string
+	fleetID string
+	// Only Report uses the fields below. published is the Live record as last
+	// written, and awaited is set until the member's containers are registered.
 	published string
+	awaited   bool
 }
 
 // Done is closed when the lease is lost, after which the member must join again.
@@ -44,24 +47,34 @@ func (s *Session) Lead(ctx context.Context, elected func()) error {
 	}
 	elected()
 
+	leading := clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev())
+	return s.store.watchMembers(ctx, func() (time.Duration, error) {
+		return publishInterval, s.store.publishCommon(ctx, leading)
+	})
+}
+
+// watchMembers calls changed at once and after each change to a member's record,
+// until ctx ends or either fails. The changes that come during the pause that it
+// returns count as one.
+func (s *Store) watchMembers(ctx context.Context, changed func() (pause time.Duration, err error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	changed, ended := make(chan struct{}, 1), make(chan error, 1)
-	go func() { ended <- s.store.watch(ctx, membersPrefix, signal(changed), clientv3.WithPrefix()) }()
-	leading := clientv3.Compare(clientv3.CreateRevision(election.Key()), "=", election.Rev())
+	pending, ended := make(chan struct{}, 1), make(chan error, 1)
+	go func() { ended <- s.watch(ctx, membersPrefix, signal(pending), clientv3.WithPrefix()) }()
 	for {
 		select {
 		case err := <-ended:
 			return err
-		case <-changed:
+		case <-pending:
 		}
-		if err := s.store.publishCommon(ctx, leading); err != nil {
+		pause, err := changed()
+		if err != nil {
 			return err
 		}
 		select {
 		case err := <-ended:
 			return err
-		case <-time.After(publishInterval):
+		case <-time.After(pause):
 		}
 	}
 }

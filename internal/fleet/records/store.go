@@ -28,7 +28,7 @@ const (
 
 // ErrUnavailable reports that etcd did not serve a request. A write that
 // fails with it may still have happened.
-var ErrUnavailable = errors.New("etcd is unavailable")
+var ErrUnavailable = fault.Unavailable.Errorf("etcd is unavailable")
 
 // A Store is a connection to etcd. It is safe for concurrent use.
 type Store struct {
@@ -67,16 +67,16 @@ func (s *Store) Close() { _ = s.etcd.Close() }
 
 func checkEndpoints(endpoints []string) error {
 	if len(endpoints) == 0 {
-		return errors.New("no etcd URL given")
+		return fault.Invalid.Errorf("no etcd URL given")
 	}
 	for _, endpoint := range endpoints {
 		u, err := url.Parse(endpoint)
 		if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Port() == "" {
-			return fault.New(fmt.Sprintf("invalid etcd URL %q", endpoint), "write http://HOST:PORT or https://HOST:PORT")
+			return fault.Invalid.New(fmt.Sprintf("invalid etcd URL %q", endpoint), "write http://HOST:PORT or https://HOST:PORT")
 		}
 		// The client would apply the first scheme to all, silently.
 		if !strings.HasPrefix(endpoints[0], u.Scheme+":") {
-			return fmt.Errorf("etcd URLs %q and %q mix http and https", endpoints[0], endpoint)
+			return fault.Invalid.Errorf("etcd URLs %q and %q mix http and https", endpoints[0], endpoint)
 		}
 	}
 	return nil

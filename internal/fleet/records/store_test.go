@@ -1,3 +1,5 @@
+//go:build !guest
+
 package records
 
 import (
@@ -96,6 +98,8 @@ func TestOnEtcd(t *testing.T) {
 		"a join cannot slip past finalize":     joinRacesFinalize,
 		"a name has one holder":                nameHasOneHolder,
 		"a lost fleet restarts as remembered":  refoundedAsRemembered,
+		"lost members are awaited":             lostMembersAreAwaited,
+		"a loss does not erase the memory":     lossIsNotRemembered,
 		"reports make etcd agree with a host":  reportsConverge,
 		"a claim holds a handle and room":      claimHolds,
 		"the next leader publishes":            nextLeaderPublishes,
@@ -268,7 +272,7 @@ func nextLeaderPublishes(t *testing.T, s *Store) {
 
 // Other releases read these keys, so a change here needs a feature.
 func recordsKeepTheirFormat(t *testing.T, s *Store) {
-	join(t, s, "a", older)
+	a := join(t, s, "a", older)
 	must(s.Claim(t.Context(), must(s.Candidates(t.Context()))(t)[0], "web", Reservation{MemoryBytes: 7}, true))(t)
 	check(t, s.Cordon(t.Context(), "a", true))
 	check(t, s.publishCommon(t.Context(), present(featuresKey)))
@@ -276,12 +280,13 @@ func recordsKeepTheirFormat(t *testing.T, s *Store) {
 	check(t, err)
 	var got strings.Builder
 	for _, kv := range found[0] {
-		fmt.Fprintf(&got, "%s=%s\n", kv.Key, kv.Value)
+		fmt.Fprintf(&got, "%s=%s\n", kv.Key, strings.Replace(string(kv.Value), a.fleetID, "RANDOM", 1))
 	}
 	const want = `/warden/common={"features":{"1":"base"}}
 /warden/cordons/a=
 /warden/features={"features":{"1":"base"}}
 /warden/handles/web=a
+/warden/id=RANDOM
 /warden/live/a={"address":"a:7777","containers":0,"max_containers":1000,"memory_bytes":0,"memory_reserved_bytes":0,"disk_bytes":0,"disk_reserved_bytes":0,"cpus":0,"finalized":null}
 /warden/members/a={"id":"id-a","address":"a:7777","software":"","features":{"1":"base"}}
 /warden/pending/a/web={"memory_bytes":7}
