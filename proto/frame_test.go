@@ -122,6 +122,7 @@ func FuzzReader(f *testing.F) {
 	for _, c := range malformed {
 		f.Add([]byte(ping + c.input))
 	}
+	f.Add([]byte("10\r\n\x08\x5b\x12\x00\xa2\x06\x03abc\r\n")) // with a container's id
 	f.Fuzz(func(t *testing.T, input []byte) {
 		r := proto.NewReader(bytes.NewReader(input), 1<<16)
 		for {
@@ -152,7 +153,7 @@ func checkAgainstProtobuf(t *testing.T, input []byte, got *proto.Message) []byte
 	// protobuf is stricter about field numbers, and truncates a type to 32 bits.
 	want := &proto.Message{}
 	if protobuf.Unmarshal(rest[:size], want) == nil && got.GetType() != math.MaxInt32 {
-		if got.GetType() != want.GetType() || !bytes.Equal(got.GetPayload(), want.GetPayload()) {
+		if got.GetType() != want.GetType() || !bytes.Equal(got.GetPayload(), want.GetPayload()) || got.GetContainerId() != want.GetContainerId() {
 			t.Fatalf("got %v, but protobuf reads %v", got, want)
 		}
 	}
