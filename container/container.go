@@ -19,6 +19,7 @@ import (
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/exchange"
 	"github.com/warden/warden/internal/machine"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
@@ -85,16 +86,16 @@ func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payloa
 		err = errDestroyed
 	}
 
-	request, _ := proto.TypeOf(req)
+	spec := requests.For(req)
 	level := slog.LevelInfo
-	if request == proto.Message_Input || request == proto.Message_Info {
-		level = slog.LevelDebug // These come with every keystroke and every poll.
+	if spec.Frequent {
+		level = slog.LevelDebug
 	}
 	attrs := []slog.Attr{slog.String("handle", c.handle()), slog.Duration("took", time.Since(began))}
 	if err != nil {
 		attrs = append(attrs, slog.String("error", err.Error()))
 	}
-	c.host.log.LogAttrs(context.Background(), level, dispatch.Name(request), attrs...)
+	c.host.log.LogAttrs(context.Background(), level, dispatch.Name(spec.Type), attrs...)
 	return res, err
 }
 

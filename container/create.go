@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/storage/depot"
@@ -62,6 +63,9 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	}
 	created = true
 	res.Handle, res.Mappings = new(c.handle()), mappingsToWire(spec.settings.Mappings)
+	if h.peer.Features().Has(feature.ContainerIDs) {
+		res.ContainerId = new(c.exported.ID)
+	}
 	return nil
 }
 

@@ -56,7 +56,7 @@ func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 	if exit.OutputExceeded {
 		c.note(addEvent(eventOutputLimit))
 	}
-	c.host.events.Publish(&proto.EventsResponse{Type: new("exit"), Handle: new(c.handle()), JobId: &job, ExitStatus: new(exit.Status())})
+	c.host.events.Publish(&proto.EventsResponse{Type: new("exit"), Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job, ExitStatus: new(exit.Status())})
 }
 
 func (c *instance) initExited() {
@@ -67,7 +67,7 @@ func (c *instance) initExited() {
 }
 
 func (c *instance) publish(kind string) {
-	c.host.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(c.handle())})
+	c.host.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(c.handle()), ContainerId: new(c.exported.ID)})
 }
 
 // publishStateChanges feeds the event stream from the requests that change a

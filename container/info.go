@@ -31,6 +31,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.PortMappings) {
 		info.Mappings = mappingsToWire(c.snapshot().Mappings)
 	}
+	if features.Has(feature.ContainerIDs) {
+		info.ContainerId = new(c.exported.ID)
+	}
 	if features.Has(feature.Labels) {
 		info.Labels = labelsToWire(c.snapshot().Labels)
 	}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/integration/harness"
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/proto"
 )
 
@@ -143,6 +144,10 @@ func TestConnectionLimit(t *testing.T) {
 	h.Connect()
 	h.Connect()
 	mustRefuse(t, h.Connect().Call(&proto.PingRequest{}), "too many connections")
+	refusal := h.Connect().Call(&proto.HelloRequest{Supported: feature.ToWire(feature.All())})
+	if got, ok := refusal.(*proto.ErrorResponse); !ok || got.GetCode() != "exhausted" {
+		t.Errorf("a Hello past the limit got %v", refusal)
+	}
 	mustPing(t, last)
 	h.Restart()
 }

@@ -68,7 +68,7 @@ func (c *connection) serve() {
 		if err != nil {
 			if isBadInput(err) {
 				c.server.log.Warn("closing a connection", "error", err)
-				_ = c.write(errorResponse(err))
+				_ = c.write(c.errorResponse(err))
 			}
 			return
 		}
@@ -88,7 +88,7 @@ func (c *connection) answer(message *proto.Message) {
 	if err == nil {
 		err = c.writeWith(res, x.appended)
 	} else {
-		_ = c.write(errorResponse(err))
+		_ = c.write(c.errorResponse(err))
 	}
 	x.finish(err == nil)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/dispatch"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -131,7 +132,7 @@ func envelope(t *testing.T, req proto.Payload) *proto.Message {
 func destroyAll(s *Server, doomed func(handle string) bool) {
 	for _, handle := range s.Handles() {
 		if c := newConnection(s, &recorder{}); doomed(handle) && s.registry.connect(c) {
-			_, _ = s.route(&request{connection: c}, proto.Message_Destroy, &proto.DestroyRequest{Handle: &handle})
+			_, _ = s.route(&request{connection: c}, requests.Of(proto.Message_Destroy), &proto.DestroyRequest{Handle: &handle}, nil)
 			s.registry.disconnect(c)
 		}
 	}
@@ -156,7 +157,7 @@ func exchangeWith(t *testing.T, s *Server, message *proto.Message) error {
 		t.Fatalf("%s\n%s", p.Value, p.Stack)
 	}
 	if failure != nil {
-		res, x.appended = errorResponse(failure), nil
+		res, x.appended = x.errorResponse(failure), nil
 	}
 	if err := c.writeWith(res, x.appended); err != nil {
 		t.Fatal(err)

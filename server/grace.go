@@ -128,7 +128,7 @@ func (s *Server) reap(e *entry) {
 	s.busy.Go(func() {
 		s.log.Info("grace time is over", "handle", e.Handle())
 		_, _ = e.Dispatch(nil, &proto.DestroyRequest{Handle: new(e.Handle())}) // Dispatch logs a failure
-		s.registry.update(e, proto.Message_Destroy)
+		s.registry.update(e, false)
 		if !e.Destroyed() {
 			time.AfterFunc(reapRetry, func() { s.registry.reconsider(e) })
 		}

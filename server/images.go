@@ -28,6 +28,9 @@ func (h hooks) DoPullImage(req *proto.PullImageRequest, res *proto.PullImageResp
 
 // DoListImages lists the store.
 func (h hooks) DoListImages(_ *proto.ListImagesRequest, res *proto.ListImagesResponse) (err error) {
+	if err := h.server.host.ReadOnly(); err != nil {
+		return err // The feature that this server lacks may have changed the store.
+	}
 	res.Images, err = h.server.host.Images(h.server.registry.containers())
 	return err
 }

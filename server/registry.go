@@ -106,23 +106,28 @@ func (r *registry) add(creator *connection, c container.Container, reserved bool
 	return nil
 }
 
-// name returns a container that a connection has named, and so refers to.
-func (r *registry) name(c *connection, handle string) (*entry, error) {
+// name returns a container that a connection has named, and so refers to. Unless
+// id is nil, the container must have it.
+func (r *registry) name(c *connection, handle string, id *string) (*entry, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	e := r.lookUp(handle)
 	if e == nil {
 		return nil, errUnknownHandle
 	}
+	if id != nil && *id != e.ID {
+		return nil, fault.Advise(errUnknownHandle, "the container with that id is gone, and another has the handle now")
+	}
 	c.refer(e)
 	return e, nil
 }
 
-// update takes in what a request may have done to a container.
-func (r *registry) update(e *entry, request proto.Message_Type) {
+// update follows a request for a container. It removes the container if that is
+// destroyed, and announces a change if the request reserves memory or disk.
+func (r *registry) update(e *entry, reserves bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lookUp(e.Handle()) == e && (request == proto.Message_LimitMemory || request == proto.Message_LimitDisk) {
+	if r.lookUp(e.Handle()) == e && reserves {
 		r.announce()
 	}
 }
@@ -145,7 +150,7 @@ func (r *registry) lookUp(handle string) *entry {
 }
 
 func (r *registry) publish(kind string, e *entry) {
-	r.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(e.Handle())})
+	r.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(e.Handle()), ContainerId: new(e.ID)})
 }
 
 func (r *registry) announce() {

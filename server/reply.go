@@ -1,17 +1,13 @@
 package server
 
 import (
-	"errors"
 	"io"
 	"net"
 	"slices"
-	"strings"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
 	protobuf "google.golang.org/protobuf/proto"
 
-	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/frame"
 	"github.com/warden/warden/proto"
 )
@@ -20,26 +16,7 @@ const (
 	// writeChunk bounds the memory that a reply takes while its client dawdles.
 	writeChunk = 128 << 10
 	keptBuffer = 8 << 10
-	// maxErrorText keeps an error that quotes its request from growing with it.
-	maxErrorText = 16 << 10
 )
-
-// errorResponse is where errors become part of the protocol.
-func errorResponse(err error) *proto.ErrorResponse {
-	text, advice := err.Error(), fault.Advice(err)
-	switch {
-	case advice != "":
-	case isOutOfDescriptors(err):
-		advice = "the server is out of file descriptors: destroy containers, close connections, or raise its nofile limit"
-	case errors.Is(err, unix.ENOSPC), strings.Contains(text, unix.ENOSPC.Error()):
-		advice = "a disk is full: destroy containers, or free space on the depot's filesystem"
-	}
-	res := &proto.ErrorResponse{Message: new(text[:min(len(text), maxErrorText)])}
-	if advice != "" {
-		res.Data = &advice
-	}
-	return res
-}
 
 // A bulkField is a string field whose content stays in a file until it is sent.
 type bulkField struct {
@@ -57,7 +34,7 @@ func (c *connection) writeWith(p proto.Payload, fields []bulkField) error {
 	}
 	b, err := c.beginFrame(p, extra)
 	if err != nil {
-		return c.write(errorResponse(err))
+		return c.write(c.errorResponse(err))
 	}
 	for _, f := range fields {
 		b = appendFieldHead(b, f.number, int(f.content.Size()))

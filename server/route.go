@@ -1,32 +1,23 @@
 package server
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
 // maxFields bounds what decoding can cost: an empty nested message takes two
 // bytes on the wire and fifty times that in memory.
 const maxFields = 1 << 16
-
-var (
-	// readOnlyRequests are what a server that cannot write its depot still serves.
-	readOnlyRequests = []proto.Message_Type{
-		proto.Message_Ping, proto.Message_Echo, proto.Message_List, proto.Message_Info,
-		proto.Message_Hello, proto.Message_Features, proto.Message_BulkInfo, proto.Message_Capacity,
-	}
-	// observerRequests are those of a monitor, which must not keep every container alive.
-	observerRequests = []proto.Message_Type{proto.Message_BulkInfo, proto.Message_Events, proto.Message_Features, proto.Message_Capacity}
-)
 
 // hooks serves the requests that concern no container. Its
 // exported methods are the hooks that package dispatch describes.
@@ -43,10 +34,11 @@ func (s *Server) handle(x *request, message *proto.Message) (proto.Payload, erro
 		return nil, err
 	}
 	t := message.GetType()
-	if t != proto.Message_Hello {
-		s.registry.classify(x.connection, slices.Contains(observerRequests, t))
+	spec := requests.Of(t)
+	if !spec.Handshake {
+		s.registry.classify(x.connection, spec.Observer)
 	}
-	res, err := s.route(x, t, req)
+	res, err := s.route(x, spec, req, message.ContainerId)
 	s.metrics.observe(t, began, err)
 	if p, ok := errors.AsType[*dispatch.Panic](err); ok {
 		s.log.Error("a hook panicked", "request", dispatch.Name(t), "panic", p.Value, "stack", string(p.Stack))
@@ -61,36 +53,38 @@ func decode(message *proto.Message) (proto.Payload, error) {
 			break // Request says what is wrong
 		}
 		if fields == maxFields {
-			return nil, fmt.Errorf("too many fields in the request: the limit is %d", maxFields)
+			return nil, fault.Invalid.Errorf("too many fields in the request: the limit is %d", maxFields)
 		}
 		rest = rest[length:]
 	}
-	return message.Request()
+	req, err := message.Request()
+	if errors.Is(err, proto.ErrUnknownType) {
+		return nil, fault.Unsupported.Wrap(err)
+	}
+	return req, fault.Invalid.Wrap(err)
 }
 
-func (s *Server) route(x *request, t proto.Message_Type, req proto.Payload) (proto.Payload, error) {
-	if err := s.permit(t, req); err != nil {
+// route serves a request. Unless it is nil, containerID is the id that the
+// request's container must have.
+func (s *Server) route(x *request, spec requests.Spec, req proto.Payload, containerID *string) (proto.Payload, error) {
+	if err := cmp.Or(s.permit(spec, req), s.permitContainerID(spec, containerID)); err != nil {
 		return nil, err
 	}
-	if s.table.Handles(t) {
-		began := time.Now()
-		res, err := s.table.Dispatch(hooks{s, x}, req)
-		s.log.Debug(dispatch.Name(t), "took", time.Since(began), "error", err)
+	if spec.Target == requests.Container {
+		e, err := s.registry.name(x.connection, requests.Handle(req), containerID)
+		if err != nil {
+			return nil, err
+		}
+		res, err := e.Dispatch(x, req)
+		s.registry.update(e, spec.Reserves)
 		return res, err
 	}
 	if create, ok := req.(*proto.CreateRequest); ok {
 		return s.create(x, create)
 	}
-	named, ok := req.(interface{ GetHandle() string })
-	if !ok {
-		return nil, fmt.Errorf("%w %d", proto.ErrUnknownType, t)
-	}
-	e, err := s.registry.name(x.connection, named.GetHandle())
-	if err != nil {
-		return nil, err
-	}
-	res, err := e.Dispatch(x, req)
-	s.registry.update(e, t)
+	began := time.Now()
+	res, err := s.table.Dispatch(hooks{s, x}, req)
+	s.log.Debug(dispatch.Name(spec.Type), "took", time.Since(began), "error", err)
 	return res, err
 }
 
@@ -117,20 +111,41 @@ func (s *Server) create(x *request, req *proto.CreateRequest) (proto.Payload, er
 	return res, nil
 }
 
-// permit refuses a request that this server, its depot or its fleet is not fit for.
-func (s *Server) permit(t proto.Message_Type, req proto.Payload) error {
-	if err := s.host.ReadOnly(); err != nil && !slices.Contains(readOnlyRequests, t) {
+// permit refuses a request that this server, its depot or its fleet cannot serve.
+func (s *Server) permit(spec requests.Spec, req proto.Payload) error {
+	// A read-only server does not connect to its containers' inits, which is where
+	// the files and the events of a stream would come from.
+	if err := s.host.ReadOnly(); err != nil && (!spec.ReadOnly || spec.Stream != requests.NoStream) {
 		return err
 	}
 	needs := feature.UsedBy(req)
 	if len(needs) == 0 {
 		return nil
 	}
-	if missing := needs.Minus(s.config.Server.Features); len(missing) > 0 {
-		return fault.Advise(feature.Unsupported(missing, "this server lacks it"), "take it out of server.disabled_features")
+	if err := s.require(needs); err != nil {
+		return err
 	}
 	if s.gate != nil {
 		return s.gate(needs)
+	}
+	return nil
+}
+
+// permitContainerID refuses a precondition that would otherwise be ignored. It
+// stores nothing, so it need not wait until a fleet has finalized the feature.
+func (s *Server) permitContainerID(spec requests.Spec, containerID *string) error {
+	switch {
+	case containerID == nil:
+		return nil
+	case spec.Target != requests.Container:
+		return fault.Invalid.Errorf("%s takes no container_id: it is not a request for one container", spec.Type)
+	}
+	return s.require(feature.Of(feature.ContainerIDs))
+}
+
+func (s *Server) require(features compat.Features) error {
+	if missing := features.Minus(s.config.Server.Features); len(missing) > 0 {
+		return fault.Advise(feature.Unsupported(missing, "this server lacks it"), "take it out of server.disabled_features")
 	}
 	return nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/events"
 	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -117,9 +118,13 @@ func newServer(options Options) (_ *Server, err error) {
 
 // checkHooks refuses to start with a request in the protocol that nothing serves.
 func (s *Server) checkHooks() error {
-	for number := range proto.Message_Type_name {
-		if t := proto.Message_Type(number); t != proto.Message_Error && !s.table.Handles(t) && !s.host.Serves(t) {
-			return fmt.Errorf("there is no hook Do%s", t)
+	for _, spec := range requests.All() {
+		served := s.table.Handles(spec.Type)
+		if spec.Target == requests.Container || spec.Type == proto.Message_Create {
+			served = s.host.Serves(spec.Type)
+		}
+		if !served {
+			return fmt.Errorf("there is no hook Do%s", spec.Type)
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
@@ -68,7 +69,7 @@ func isOutOfDescriptors(err error) bool {
 
 func (s *Server) admit(conn net.Conn) {
 	if err := s.descriptors.Check(); err != nil {
-		refuse(conn, err) // not in the background, where many would add up
+		s.refuse(conn, err) // not in the background, where many would add up
 		return
 	}
 	c := newConnection(s, conn)
@@ -77,7 +78,7 @@ func (s *Server) admit(conn net.Conn) {
 		return
 	}
 	c.cancel()
-	go refuse(conn, fault.New(fmt.Sprintf("too many connections: the limit is %d", maxConnections), "close idle connections, or reuse them"))
+	go s.refuse(conn, fault.Exhausted.New(fmt.Sprintf("too many connections: the limit is %d", maxConnections), "close idle connections, or reuse them"))
 }
 
 // refuseOne tells a waiting client why it cannot be served. Accept reports a
@@ -93,15 +94,20 @@ func (s *Server) refuseOne(listener net.Listener, cause error) {
 	_ = timed.SetDeadline(time.Now().Add(time.Millisecond))
 	defer func() { _ = timed.SetDeadline(time.Time{}) }()
 	if conn, err := listener.Accept(); err == nil {
-		refuse(conn, cause)
+		s.refuse(conn, cause)
 	}
 }
 
 // refuse answers the request that a client has sent or is about to, and hangs up.
-func refuse(conn net.Conn, cause error) {
+func (s *Server) refuse(conn net.Conn, cause error) {
 	_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
-	_, _ = proto.NewReader(conn, 64<<10).Read()
+	var features compat.Features
+	if first, err := proto.NewReader(conn, 64<<10).Read(); err == nil && first.GetType() == proto.Message_Hello {
+		if hello, err := first.Request(); err == nil {
+			features = s.sharedFeatures(hello.(*proto.HelloRequest))
+		}
+	}
 	_ = conn.SetDeadline(time.Now().Add(100 * time.Millisecond))
-	_ = proto.Write(conn, errorResponse(cause))
+	_ = proto.Write(conn, errorResponse(cause, features))
 	_ = conn.Close()
 }

@@ -4,27 +4,35 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/container"
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/proto"
 )
 
 // DoBulkInfo describes the named containers, or all.
 func (h hooks) DoBulkInfo(req *proto.BulkInfoRequest, res *proto.BulkInfoResponse) error {
+	features := h.server.config.Server.Features
+	if !h.peer.Features().Has(feature.ContainerIDs) {
+		features = features.Minus(feature.Of(feature.ContainerIDs))
+	}
+	fail := func(handle string, err error) {
+		refusal := h.peer.errorResponse(err)
+		res.Containers = append(res.Containers, &proto.BulkInfoResponse_Entry{
+			Handle: &handle, Error: refusal.Message, ErrorCode: refusal.Code, ErrorSubject: refusal.Subject,
+		})
+	}
 	describe := func(c container.Container) {
 		if !c.Matches(req.GetLabels()) {
 			return
 		}
-		info, err := c.Describe(h.server.config.Server.Features)
-		entry := &proto.BulkInfoResponse_Entry{Handle: new(c.Handle()), Info: info}
-		if c.Destroyed() {
-			if len(req.GetHandles()) == 0 {
-				return
-			}
-			entry.Info, err = nil, errUnknownHandle
+		switch info, err := c.Describe(features); {
+		case c.Destroyed() && len(req.GetHandles()) == 0:
+		case c.Destroyed():
+			fail(c.Handle(), errUnknownHandle)
+		case err != nil:
+			fail(c.Handle(), err)
+		default:
+			res.Containers = append(res.Containers, &proto.BulkInfoResponse_Entry{Handle: new(c.Handle()), Info: info})
 		}
-		if err != nil {
-			entry.Error = new(err.Error())
-		}
-		res.Containers = append(res.Containers, entry)
 	}
 	if len(req.GetHandles()) == 0 {
 		for _, c := range h.server.registry.containers() {
@@ -40,7 +48,7 @@ func (h hooks) DoBulkInfo(req *proto.BulkInfoRequest, res *proto.BulkInfoRespons
 		if c, ok := h.server.registry.find(handle); ok {
 			describe(c)
 		} else {
-			res.Containers = append(res.Containers, &proto.BulkInfoResponse_Entry{Handle: &handle, Error: new(errUnknownHandle.Error())})
+			fail(handle, errUnknownHandle)
 		}
 	}
 	return nil
@@ -59,8 +67,12 @@ func (h hooks) DoEvents(req *proto.EventsRequest, _ *proto.EventsResponse) error
 	ctx := h.peer.Wait()
 	for batch := []*proto.EventsResponse{{}}; ; {
 		for _, event := range batch {
-			// Encoding caches the size in the message, which other readers share.
-			if err := h.peer.Send(protobuf.CloneOf(event)); err != nil {
+			// Other subscribers share the event, and encoding caches its size in it.
+			event = protobuf.CloneOf(event)
+			if !h.peer.Features().Has(feature.ContainerIDs) {
+				event.ContainerId = nil
+			}
+			if err := h.peer.Send(event); err != nil {
 				return err
 			}
 		}
