@@ -48,7 +48,7 @@ func CheckCores(cores float64) error {
 	if cores == 0 || cores >= minCores && cores <= maxCores {
 		return nil
 	}
-	return fault.Advise(fmt.Errorf("CPU cap of %v cores is out of range", cores),
+	return fault.Advise(fault.Invalid.Errorf("CPU cap of %v cores is out of range", cores),
 		fmt.Sprintf("ask for %v to %v cores, or 0 for no cap", minCores, maxCores))
 }
 
@@ -72,7 +72,7 @@ func (g Group) SetCores(cores float64) error {
 	}
 	err := write(g.file(cpu, "cpu.cfs_quota_us"), quota)
 	if errors.Is(err, unix.EINVAL) {
-		return fault.Advise(fmt.Errorf("CPU cap of %v cores is above that of a parent cgroup", cores),
+		return fault.Advise(fault.Invalid.Errorf("CPU cap of %v cores is above that of a parent cgroup", cores),
 			"ask for fewer cores")
 	}
 	return err

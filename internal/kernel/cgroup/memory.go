@@ -1,9 +1,11 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,13 +17,15 @@ const (
 	MinMemory = 4 << 20
 	// UnlimitedMemory is what v1 reports for no limit, and so what clients expect.
 	UnlimitedMemory = 9223372036854771712
+
+	reclaimTimeout = 10 * time.Second
 )
 
 // RoundMemory returns the limit that SetMemory would put in force, or its
 // reason for refusing any group that limit.
 func RoundMemory(bytes uint64) (uint64, error) {
 	if bytes < MinMemory {
-		return 0, fault.Advise(fmt.Errorf("memory limit of %d bytes is too low", bytes),
+		return 0, fault.Advise(fault.Invalid.Errorf("memory limit of %d bytes is too low", bytes),
 			fmt.Sprintf("ask for at least %d bytes", MinMemory))
 	}
 	page := uint64(os.Getpagesize())
@@ -44,7 +48,7 @@ func (g Group) SetMemory(bytes uint64) error {
 		set = g.setMemoryV2
 	}
 	if err = set(limit); errors.Is(err, unix.EBUSY) {
-		return fault.Advise(fmt.Errorf("memory limit of %d bytes is below what the container uses", limit),
+		return fault.Advise(fault.WrongState.Of(fault.Container).Errorf("memory limit of %d bytes is below what the container uses", limit),
 			"end some of its processes, or ask for more")
 	}
 	return err
@@ -100,23 +104,42 @@ func (g Group) setMemoryV2(limit uint64) error {
 		ram, swap = "max", "max"
 	}
 	old, err := g.Memory()
+	if err == nil && limit < old {
+		err = g.reclaimTo(limit)
+	}
 	if err != nil {
 		return err
-	}
-	if limit < old {
-		// Where v1 refuses, v2 would kill. Refuse here too.
-		stat, err := g.memoryStatV2()
-		if err != nil {
-			return err
-		}
-		if stat["rss"]+stat["shmem"]+stat["swap"] > limit {
-			return unix.EBUSY
-		}
 	}
 	if err := write(g.file(unified, "memory.swap.max"), swap); err != nil && !gone(err) {
 		return err
 	}
 	return write(g.file(unified, "memory.max"), ram)
+}
+
+// reclaimTo does on v2 what v1 does before it lowers a limit: it reclaims memory
+// until the group fits, or fails with EBUSY. v2 itself would kill instead.
+func (g Group) reclaimTo(limit uint64) error {
+	ctx, cancel := context.WithTimeoutCause(context.Background(), reclaimTimeout, unix.EBUSY)
+	defer cancel()
+	return poll(ctx, func() (bool, error) {
+		// Unlike any sum of statistics, this has all of the kernel's own memory.
+		used, err := readNumber(g.file(unified, "memory.current"))
+		if err != nil {
+			return false, err
+		}
+		stat, err := g.memoryStatV2()
+		if used += stat["swap"]; err != nil || used <= limit {
+			return true, err
+		}
+		if used-limit > stat["active_file"]+stat["inactive_file"]+stat["slab_reclaimable"] {
+			return false, unix.EBUSY
+		}
+		// EAGAIN means that less was reclaimed, as while dirty pages are written back.
+		if err := write(g.file(unified, "memory.reclaim"), decimal(used-limit)); !errors.Is(err, unix.EAGAIN) {
+			return false, err
+		}
+		return false, nil
+	})
 }
 
 // OOMKills counts the group's processes that the kernel has killed for lack of

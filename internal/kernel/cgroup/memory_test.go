@@ -1,10 +1,15 @@
 package cgroup
 
 import (
+	"errors"
 	"math"
 	"os"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 const (
@@ -62,6 +67,32 @@ func TestMemoryLimitBelowUseIsRefused(t *testing.T) {
 		t.Errorf("got %v, want a refusal", err)
 	}
 	wantMemory(t, g, 128*mib)
+	if kills, err := g.OOMKills(); kills != 0 || err != nil {
+		t.Errorf("%d kills, %v", kills, err)
+	}
+}
+
+// The buffers of pipes are kernel memory, which is in none of the figures for
+// processes or files.
+func TestMemoryLimitBelowKernelMemoryIsRefused(t *testing.T) {
+	g, dir := newGroup(t), t.TempDir()
+	start(t, g, "cd "+dir+`; mkfifo {1..200}
+		for pipe in *; do exec {fd}<>$pipe; printf %65536s >&$fd; done; : >full; exec sleep 1000`)
+	await(t, "12 MiB of pipes are full", func() bool { return unix.Access(dir+"/full", unix.F_OK) == nil })
+	if err := g.SetMemory(8 * mib); !errors.Is(err, fault.WrongState) {
+		t.Errorf("got %v, want a refusal", err)
+	}
+	wantMemory(t, g, UnlimitedMemory)
+	if kills, err := g.OOMKills(); kills != 0 || err != nil {
+		t.Errorf("%d kills, %v", kills, err)
+	}
+}
+
+func TestMemoryLimitBelowPageCacheIsTaken(t *testing.T) {
+	g, dir := newGroup(t), t.TempDir()
+	start(t, g, "cd "+dir+"; head -c 24M /dev/zero >dirty; : >written; exec sleep 1000")
+	await(t, "the file is written", func() bool { return unix.Access(dir+"/written", unix.F_OK) == nil })
+	must(t, g.SetMemory(8*mib))
 	if kills, err := g.OOMKills(); kills != 0 || err != nil {
 		t.Errorf("%d kills, %v", kills, err)
 	}

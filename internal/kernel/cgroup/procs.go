@@ -32,27 +32,27 @@ func (g Group) Holds(pid int) bool {
 	return slices.Contains(procs, pid)
 }
 
-// Signal sends sig to every process but spare, and returns how many got it.
-func (g Group) Signal(sig syscall.Signal, spare int) (signalled int, err error) {
-	return signalAll(g.file(pids, procsFile), sig, spare)
+// Signal sends sig to every process but the one named by except, and returns how many got it.
+func (g Group) Signal(sig syscall.Signal, except int) (signalled int, err error) {
+	return signalAll(g.file(pids, procsFile), sig, except)
 }
 
-// Kill kills every process but spare (0 spares none) and returns when they are
-// gone. It leaves the group thawed.
-func (g Group) Kill(ctx context.Context, spare int) error {
-	var doomed []int // sent SIGKILL already, and so unable to fork
+// Kill kills every process but except, which may be 0, and returns when they
+// are gone. It leaves the group thawed.
+func (g Group) Kill(ctx context.Context, except int) error {
+	var killed []int // sent SIGKILL already, and so unable to fork
 	err := poll(ctx, func() (bool, error) {
 		procs, err := g.Procs()
 		if err != nil {
 			return false, err
 		}
-		procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == spare })
+		procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == except })
 		if len(procs) == 0 {
 			return true, g.thawIfPresent()
 		}
-		forking := doomed != nil && slices.ContainsFunc(procs, func(pid int) bool { return !listed(doomed, pid) })
-		doomed = procs
-		return false, g.killOnce(ctx, spare, forking)
+		forking := killed != nil && slices.ContainsFunc(procs, func(pid int) bool { return !listed(killed, pid) })
+		killed = procs
+		return false, g.killOnce(ctx, except, forking)
 	})
 	if err != nil {
 		return fmt.Errorf("kill the processes of cgroup %s: %w", g.Path, err)
@@ -62,8 +62,8 @@ func (g Group) Kill(ctx context.Context, spare int) error {
 
 // killOnce sends one round of SIGKILL. Processes that fork faster than they
 // can be listed are frozen for it.
-func (g Group) killOnce(ctx context.Context, spare int, forking bool) error {
-	if g.v2() && spare == 0 && write(g.file(unified, "cgroup.kill"), "1") == nil {
+func (g Group) killOnce(ctx context.Context, except int, forking bool) error {
+	if g.v2() && except == 0 && write(g.file(unified, "cgroup.kill"), "1") == nil {
 		return g.thawIfPresent()
 	}
 	if forking {
@@ -71,7 +71,7 @@ func (g Group) killOnce(ctx context.Context, spare int, forking bool) error {
 		_ = g.awaitFrozen(ctx) // even half a freeze slows them; the next round finds the rest
 		cancel()
 	}
-	_, err := g.Signal(unix.SIGKILL, spare)
+	_, err := g.Signal(unix.SIGKILL, except)
 	// On v1 a frozen process dies only once thawed. Thawing after the signal
 	// keeps a paused container from running again.
 	return errors.Join(err, g.thawIfPresent())
@@ -103,12 +103,12 @@ func listed(sorted []int, pid int) bool {
 	return found
 }
 
-func signalAll(file string, sig syscall.Signal, spare int) (signalled int, err error) {
+func signalAll(file string, sig syscall.Signal, except int) (signalled int, err error) {
 	procs, err := readProcs(file)
 	if err != nil {
 		return 0, err
 	}
-	procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == spare })
+	procs = slices.DeleteFunc(procs, func(pid int) bool { return pid == except })
 	for batch := pidfdBatch; len(procs) > 0; {
 		some := procs[:min(len(procs), batch)]
 		sent, err := signalSome(file, sig, some)
@@ -117,7 +117,7 @@ func signalAll(file string, sig syscall.Signal, spare int) (signalled int, err e
 		case err == nil:
 			procs = procs[len(some):]
 		case errors.Is(err, unix.EMFILE) && len(some) > 1:
-			batch = len(some) / 2 // Destroy has to work with few descriptors to spare
+			batch = len(some) / 2 // Destroy has to work when descriptors are scarce
 		default:
 			return signalled, err
 		}
