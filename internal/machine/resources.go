@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"strings"
+	"sync/atomic"
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/config"
@@ -39,6 +40,8 @@ type resources struct {
 	ports       *portpool.Pool
 	descriptors *fdreserve.Reserve
 	teardowns   *teardownQueue
+	// noNameServer is set while new machines get no name server.
+	noNameServer atomic.Bool
 
 	// These are nil on a read-only server.
 	launcher *sandbox.Launcher

@@ -50,7 +50,7 @@ func (m *Machine) limitChanges(old, next depot.Limits) (changes []func() error) 
 		}
 	}
 	group := m.allocation.Cgroup
-	add(next.Memory != old.Memory, func() error { return group.SetMemory(next.Memory) })
+	add(next.Memory != old.Memory, func() error { return m.limitMemory(next.Memory) })
 	add(next.Cores != old.Cores, func() error { return group.SetCores(next.Cores) })
 	add(next.Shares != old.Shares, func() error { return group.SetShares(next.Shares) })
 	add(next.Pids != nil && (old.Pids == nil || *next.Pids != *old.Pids), func() error { return group.SetPids(*next.Pids) })
@@ -63,6 +63,17 @@ func (m *Machine) limitChanges(old, next depot.Limits) (changes []func() error) 
 		return err
 	})
 	return changes
+}
+
+func (m *Machine) limitMemory(bytes uint64) error {
+	if err := m.allocation.Cgroup.SetMemory(bytes); err != nil || !m.initAlive() {
+		return err
+	}
+	// The limit is in force, so the request has succeeded whatever happens here.
+	if err := m.host.launcher.ShowMemory(m.sandbox, bytes); !errors.Is(err, sandbox.ErrGone) {
+		m.warn("show the memory limit in the container", err)
+	}
+	return nil
 }
 
 func (m *Machine) limitDisk(limits disk.Limits) error {

@@ -20,14 +20,14 @@ type template struct {
 	image      image.Image
 	resolvConf []byte
 	// key differs when the machines would: a link was retargeted, a directory
-	// replaced, an image pulled again, the host's name servers changed.
+	// replaced, an image pulled again, the host's packages or name servers changed.
 	key string
 }
 
 // resolve finds the template for a rootfs name. An image stays in the store until release is called.
 func (r *resources) resolve(ctx context.Context, name string) (t template, release func(), err error) {
 	t.name, release = name, func() {}
-	if t.resolvConf, err = rootfs.ResolvConf(r.config.Network.DNS); err != nil {
+	if t.resolvConf, err = r.resolvConf(); err != nil {
 		return t, nil, err
 	}
 	version := ""
@@ -40,9 +40,25 @@ func (r *resources) resolve(ctx context.Context, name string) (t template, relea
 		return t, nil, err
 	} else if name != "" {
 		version = directoryVersion(name)
+	} else if version, err = r.launcher.BuiltinVersion(); err != nil {
+		return t, nil, err
 	}
 	t.key = fmt.Sprintf("%q %s %s", t.rootfs.Layers, version, t.resolvConf)
 	return t, release, nil
+}
+
+// resolvConf returns the resolver configuration for a new machine. It warns
+// when the last usable name server has gone, and not again for every Create.
+func (r *resources) resolvConf() ([]byte, error) {
+	conf, hasServer, err := rootfs.ResolvConf(r.config.Network.DNS)
+	if err != nil {
+		return nil, err
+	}
+	if warned := r.noNameServer.Swap(!hasServer); !hasServer && !warned {
+		r.log.Warn("new containers have no name server, because they cannot reach one on loopback or IPv6",
+			"advice", "set network.dns_servers to the IPv4 address of one")
+	}
+	return conf, nil
 }
 
 // directoryVersion covers a rootfs and the files that a machine gets a copy of.

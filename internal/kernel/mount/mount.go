@@ -73,3 +73,20 @@ func New(fstype, target string, flags uintptr, options string) error {
 	}
 	return nil
 }
+
+// Reconfigure changes one option of the filesystem that is mounted on target,
+// and leaves the mount's own attributes as they are.
+func Reconfigure(target, option, value string) error {
+	fd, err := unix.Fspick(unix.AT_FDCWD, target, unix.FSPICK_CLOEXEC|unix.FSPICK_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return &os.PathError{Op: "fspick", Path: target, Err: err}
+	}
+	defer func() { _ = unix.Close(fd) }()
+	if err = unix.FsconfigSetString(fd, option, value); err == nil {
+		err = unix.FsconfigReconfigure(fd)
+	}
+	if err != nil {
+		return fmt.Errorf("set %s=%s on %s: %w", option, value, target, err)
+	}
+	return nil
+}

@@ -44,7 +44,7 @@ func (s *Sandbox) confirm(holds func(pid int) bool) error {
 	if !isInit(string(status)) || !holds(s.pid) {
 		return ErrGone
 	}
-	return s.signal(0)
+	return s.checkAlive()
 }
 
 // isInit reports whether a /proc/PID/status is that of process 1 in a PID

@@ -120,7 +120,7 @@ func (b *box) expect(script, want string) {
 // kill returns once init has been reaped.
 func (b *box) kill() {
 	b.t.Helper()
-	check(b.t, b.Kill())
+	check(b.t, unix.Kill(b.Pid(), unix.SIGKILL))
 	for deadline := time.Now().Add(time.Minute); unix.Kill(b.Pid(), 0) == nil; time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.t.Fatal("init was not reaped")

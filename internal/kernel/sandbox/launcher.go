@@ -33,7 +33,7 @@ type Options struct {
 
 // Launcher starts sandboxes. It is safe for concurrent use.
 type Launcher struct {
-	pad     launchPad
+	base    baseNamespace
 	builtin *rootfs.Builtin
 }
 
@@ -53,19 +53,24 @@ func NewLauncher(o Options) (*Launcher, error) {
 		logrus.SetOutput(logWriter{o.Log})
 	}
 	primeCgroups()
-	pad, err := newLaunchPad(init)
+	base, err := newBaseNamespace(init)
 	if err != nil {
 		return nil, err
 	}
-	return &Launcher{pad: pad, builtin: rootfs.NewBuiltin(o.Dir)}, nil
+	return &Launcher{base: base, builtin: rootfs.NewBuiltin(o.Dir)}, nil
 }
 
+// BuiltinVersion returns a text that changes when a sandbox that was started
+// with the built-in rootfs no longer matches the host.
+func (l *Launcher) BuiltinVersion() (string, error) { return l.builtin.Version() }
+
 // Close releases the Launcher. Its sandboxes run on.
-func (l *Launcher) Close() { _ = l.pad.ns.Close() }
+func (l *Launcher) Close() { _ = l.base.ns.Close() }
 
 // primeCgroups has the cgroups library look at the host now, for it keeps what
-// its first calls find, errors too. A handle opened on a stage would die with
-// that stage, and a passing lack of descriptors would be remembered for good.
+// its first calls find, errors too. A handle opened while a container is
+// built would die with that mount namespace, and a passing lack of descriptors
+// would be remembered for good.
 func primeCgroups() {
 	_, _ = cgroups.ReadFile(cgroupFS, "cgroup.controllers")
 	_, _ = cgroups.GetCgroupMounts(false)

@@ -7,11 +7,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/kernel/idmap"
 )
 
 // ErrGone reports that a sandbox's init has ended, and the sandbox with it.
-var ErrGone = errors.New("the container's init is not running")
+var ErrGone = fault.WrongState.Of(fault.Container).Errorf("the container's init is not running")
 
 // Sandbox is a container's init, held by a pidfd so that it is never mistaken
 // for a later process with the same id. No method waits for the container, and
@@ -58,15 +59,6 @@ func (s *Sandbox) Close() {
 // Pid returns init's process id on the host.
 func (s *Sandbox) Pid() int { return s.pid }
 
-// Kill sends KILL to init, which ends every process in the sandbox. It does not
-// wait, and does nothing if init is gone.
-func (s *Sandbox) Kill() error {
-	if err := s.signal(unix.SIGKILL); !errors.Is(err, ErrGone) {
-		return err
-	}
-	return nil
-}
-
 // NetNS opens the container's network namespace.
 func (s *Sandbox) NetNS() (*os.File, error) { return s.open("ns/net") }
 
@@ -78,7 +70,7 @@ func (s *Sandbox) Root() (*os.File, error) { return s.open("root") }
 func (s *Sandbox) RaiseRlimit(resource int, hard uint64) error {
 	var limit unix.Rlimit
 	err := unix.Prlimit(s.pid, resource, nil, &limit)
-	if gone := s.signal(0); gone != nil {
+	if gone := s.checkAlive(); gone != nil {
 		return gone
 	}
 	if err == nil && limit.Max < hard {
@@ -95,7 +87,7 @@ func (s *Sandbox) open(name string) (*os.File, error) {
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, unix.ESRCH) {
 		return nil, ErrGone
 	}
-	if gone := s.signal(0); gone != nil {
+	if gone := s.checkAlive(); gone != nil {
 		if err == nil {
 			_ = file.Close()
 		}
@@ -104,8 +96,9 @@ func (s *Sandbox) open(name string) (*os.File, error) {
 	return file, err
 }
 
-func (s *Sandbox) signal(sig unix.Signal) error {
-	return s.withPidfd("pidfd_send_signal", func(fd int) error { return unix.PidfdSendSignal(fd, sig, nil, 0) })
+// checkAlive returns ErrGone if init has ended.
+func (s *Sandbox) checkAlive() error {
+	return s.withPidfd("pidfd_send_signal", func(fd int) error { return unix.PidfdSendSignal(fd, 0, nil, 0) })
 }
 
 // join moves the calling thread to some of the container's namespaces.

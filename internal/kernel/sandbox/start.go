@@ -43,12 +43,12 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		return nil, err
 	}
 	var s *Sandbox
-	err := l.onStage(spec, func(tree *rootfs.Tree, userNS *os.File) error {
+	err := l.withTree(spec, func(tree *rootfs.Tree, userNS *os.File) error {
 		if err := tree.Mount(); err != nil {
 			return err
 		}
 		identity := rootfs.Identity{Hostname: spec.ID, Address: spec.Address, ResolvConf: spec.ResolvConf, IDs: spec.IDs}
-		if err := rootfs.Furnish(identity); err != nil {
+		if err := rootfs.Populate(identity); err != nil {
 			return err
 		}
 		if err := rootfs.MakeWorkingDir(spec.Rootfs, spec.IDs); err != nil {
@@ -70,7 +70,7 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 // without its bind mounts. Closing the file unmounts it.
 func (l *Launcher) OpenRoot(spec Spec) (*os.File, error) {
 	var root mount.Detached
-	err := l.onStage(spec, func(tree *rootfs.Tree, _ *os.File) (err error) {
+	err := l.withTree(spec, func(tree *rootfs.Tree, _ *os.File) (err error) {
 		if err := tree.MountReadOnly(); err != nil {
 			return err
 		}
@@ -80,9 +80,9 @@ func (l *Launcher) OpenRoot(spec Spec) (*os.File, error) {
 	return root.File, err
 }
 
-// onStage takes the parts of a container's root from the host, and calls fn
-// with them on a thread that has a stage to itself.
-func (l *Launcher) onStage(spec Spec, fn func(tree *rootfs.Tree, userNS *os.File) error) error {
+// withTree takes the parts of a container's root from the host, and calls fn
+// with them on a thread that has its own copy of the base namespace.
+func (l *Launcher) withTree(spec Spec, fn func(tree *rootfs.Tree, userNS *os.File) error) error {
 	return thread.Run(func() error {
 		ranges := spec.IDs.Ranges()
 		userNS, err := userns.New(spec.IDs.Owner(), ranges, ranges)
@@ -97,28 +97,28 @@ func (l *Launcher) onStage(spec Spec, fn func(tree *rootfs.Tree, userNS *os.File
 			return err
 		}
 		defer tree.Close()
-		if err = l.pad.stage(); err == nil {
+		if err = l.base.enterCopy(); err == nil {
 			err = fn(tree, userNS)
 		}
 		if err != nil {
-			// The thread's end would drop the stage too, but perhaps only
+			// The thread's end would drop the mounts too, but perhaps only
 			// after the caller has begun to remove the volume.
-			_ = l.pad.enter()
+			_ = l.base.enter()
 		}
 		return err
 	})
 }
 
-// runInit hands the root on the stage to libcontainer. Its state stays on the
-// stage and goes with it: from here on the kernel is the only record.
+// runInit hands the root in the working directory to libcontainer. Its state is
+// kept there too and ends with the thread, so the kernel is the only record.
 func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
-	stage, err := os.Open(".")
+	dir, err := os.Open(".")
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = stage.Close() }()
-	// libcontainer also opens its state from other threads, which are not on the stage.
-	state := fmt.Sprintf("/proc/self/fd/%d/state", stage.Fd())
+	defer func() { _ = dir.Close() }()
+	// libcontainer also opens its state from other threads, which are in the host's namespace.
+	state := fmt.Sprintf("/proc/self/fd/%d/state", dir.Fd())
 	container, err := libcontainer.Create(state, spec.ID, spec.config(userNS))
 	if err != nil {
 		return nil, err

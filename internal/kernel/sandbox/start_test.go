@@ -178,7 +178,6 @@ func TestFindPicksInit(t *testing.T) {
 		if _, err := s.NetNS(); !errors.Is(err, sandbox.ErrGone) {
 			t.Errorf("NetNS after the end: %v, want ErrGone", err)
 		}
-		check(t, s.Kill())
 	}
 }
 

@@ -71,7 +71,7 @@ func New(owner uint32, uids, gids []syscall.SysProcIDMap) (*os.File, error) {
 		if ns != nil {
 			_ = ns.Close()
 		}
-		return nil, fault.Advise(fmt.Errorf("make a user namespace: %w", refused),
+		return nil, fault.Advise(fault.Unavailable.Errorf("make a user namespace: %w", refused),
 			"the kernel must allow user namespaces: see the sysctl user.max_user_namespaces")
 	}
 	if err != nil {

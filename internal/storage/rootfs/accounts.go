@@ -2,16 +2,13 @@ package rootfs
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"io/fs"
 	"math"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"github.com/warden/warden/internal/confine"
 )
 
 const (
@@ -51,38 +48,10 @@ func parseAccounts(text string) accounts {
 // readAccounts reads path as a process whose root is dir would. A missing file
 // is an empty table.
 func readAccounts(dir, path string) (accounts, error) {
-	root, err := unix.Open(dir, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: dir, Err: err}
-	}
-	defer func() { _ = unix.Close(root) }()
-	// A rootfs may hold anything under this name. A pipe must not block the
-	// open, and devices are kept shut by the mount.
-	fd, err := unix.Openat2(root, path, &unix.OpenHow{
-		Flags:   unix.O_RDONLY | unix.O_NONBLOCK | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-	})
-	// The kernel gives up on a confined lookup through ".." whenever anything
-	// on the host is mounted or renamed meanwhile.
-	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
-		return readAccounts(dir, path)
-	}
+	text, err := confine.ReadFile(dir, path, maxAccountsSize)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
-	}
-	file := os.NewFile(uintptr(fd), path)
-	defer func() { _ = file.Close() }()
-	info, err := file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() || info.Size() > maxAccountsSize {
-		return nil, fmt.Errorf("%s is not a regular file of at most %d MiB", path, maxAccountsSize>>20)
-	}
-	text, err := io.ReadAll(io.LimitReader(file, maxAccountsSize))
 	return parseAccounts(string(text)), err
 }
 

@@ -10,8 +10,13 @@ import (
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/kernel/idmap"
 )
+
+// ErrNotWritable reports that Make would have had to write in a directory that
+// is read-only or belongs to the host.
+var ErrNotWritable = errors.New("is not the container's to write in")
 
 // Make sees to it that path exists, as a directory or else a file by mode, and
 // returns where it is once links are followed, dangling ones too. What it makes
@@ -21,10 +26,15 @@ import (
 // The calling thread's root must be the container's, and no job may have run.
 func Make(path string, mode fs.FileMode, ids idmap.Map) (string, error) {
 	resolved, err := securejoin.SecureJoin("/", path)
-	if err != nil {
-		return "", err
+	if err == nil {
+		err = makeResolved(resolved, mode, ids)
 	}
-	return resolved, makeResolved(resolved, mode, ids)
+	for _, badPath := range []error{ErrNotWritable, unix.ENOTDIR, unix.EISDIR, unix.ELOOP, unix.ENAMETOOLONG} {
+		if errors.Is(err, badPath) {
+			return "", fault.Invalid.Wrap(err)
+		}
+	}
+	return resolved, err
 }
 
 func makeResolved(path string, mode fs.FileMode, ids idmap.Map) error {
@@ -45,8 +55,8 @@ func makeResolved(path string, mode fs.FileMode, ids idmap.Map) error {
 	if err := unix.Lstat(parent, &stat); err != nil {
 		return &os.PathError{Op: "lstat", Path: parent, Err: err}
 	}
-	if !ids.Has(stat.Uid) {
-		return fmt.Errorf("%s does not exist, and %s is not the container's to write in", path, parent)
+	if !ids.Has(stat.Uid) || errors.Is(unix.Access(parent, unix.W_OK), unix.EROFS) {
+		return fmt.Errorf("%s does not exist, and %s %w", path, parent, ErrNotWritable)
 	}
 	if mode.IsDir() {
 		err = os.Mkdir(path, mode)

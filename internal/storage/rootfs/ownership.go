@@ -31,7 +31,7 @@ func mapLayers(layers []mount.Detached, ns *os.File) error {
 	for _, layer := range layers {
 		err := layer.MapIDs(ns)
 		if errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EPERM) {
-			return fault.Advise(fmt.Errorf("rootfs %s is on a filesystem that cannot be id-mapped", layer.Name()),
+			return fault.Advise(fault.Unsupported.Errorf("rootfs %s is on a filesystem that cannot be id-mapped", layer.Name()),
 				"use a rootfs on ext4, XFS or Btrfs; overlay, NFS, 9p and mounts that are id-mapped already do not work")
 		}
 		if err != nil {

@@ -9,53 +9,72 @@ import (
 	"os"
 )
 
-// ResolvConf returns a container's /etc/resolv.conf: the given servers, or else
-// the host's configuration. A container cannot reach the host's loopback, so a
-// resolver there is replaced by the servers that it asks in turn.
-func ResolvConf(dns []netip.Addr) ([]byte, error) {
-	if len(dns) == 0 {
-		return hostResolvConf("/etc/resolv.conf",
-			"/run/systemd/resolve/resolv.conf",
-			"/run/NetworkManager/no-stub-resolv.conf",
-			"/run/dnsmasq/resolv.conf")
-	}
-	var conf []byte
-	for _, server := range dns {
-		conf = fmt.Appendf(conf, "nameserver %s\n", server)
-	}
-	return conf, nil
+// upstreamFiles are where local resolvers list the servers that they ask in turn.
+var upstreamFiles = []string{
+	"/run/systemd/resolve/resolv.conf", "/run/NetworkManager/no-stub-resolv.conf", "/run/dnsmasq/resolv.conf",
 }
 
-// hostResolvConf returns the first of the files that names a server beyond
-// loopback, or else what is left of the main one.
-func hostResolvConf(main string, upstreams ...string) ([]byte, error) {
+// noServer tells whoever looks into a container why no name resolves.
+const noServer = "# Warden found no name server that a container can reach. Set network.dns_servers.\n"
+
+// ResolvConf returns a container's /etc/resolv.conf: the given servers, or else
+// the host's configuration, without the servers that a container cannot reach.
+// If the host has only those, it takes the servers that they ask in turn.
+// hasServer is false if none is left.
+func ResolvConf(dns []netip.Addr) (conf []byte, hasServer bool, err error) {
+	if len(dns) == 0 {
+		conf, hasServer, err = hostResolvConf("/etc/resolv.conf", upstreamFiles...)
+	} else {
+		for _, server := range dns {
+			conf = fmt.Appendf(conf, "nameserver %s\n", server)
+		}
+		conf, hasServer = keepReachable(conf)
+	}
+	if !hasServer {
+		conf = append(conf, noServer...)
+	}
+	return conf, hasServer, err
+}
+
+// hostResolvConf returns the first of the files that names a reachable server,
+// or else what is left of the main one.
+func hostResolvConf(main string, upstreams ...string) (conf []byte, hasServer bool, err error) {
 	text, err := os.ReadFile(main)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("read the host's resolver configuration: %w", err)
+		return nil, false, fmt.Errorf("read the host's resolver configuration: %w", err)
 	}
-	conf, usable := withoutLoopback(text)
-	if usable {
-		return conf, nil
+	if conf, hasServer = keepReachable(text); hasServer {
+		return conf, true, nil
 	}
 	for _, path := range upstreams {
 		text, _ := os.ReadFile(path) // at most one of these resolvers runs
-		if upstream, usable := withoutLoopback(text); usable {
-			return upstream, nil
+		if upstream, found := keepReachable(text); found {
+			return upstream, true, nil
 		}
 	}
-	return conf, nil
+	return conf, false, nil
 }
 
-func withoutLoopback(text []byte) (conf []byte, hasServer bool) {
+// keepReachable drops the servers that a container cannot reach: it has its own
+// loopback, and no IPv6 beyond that. Resolvers use only the first three servers,
+// so the others would not merely be slow.
+func keepReachable(text []byte) (conf []byte, hasServer bool) {
 	for line := range bytes.Lines(bytes.TrimPrefix(text, []byte("\ufeff"))) {
-		if fields := bytes.Fields(line); len(fields) > 1 && string(fields[0]) == "nameserver" {
-			server, err := netip.ParseAddr(string(fields[1]))
-			if server.IsLoopback() || server.IsUnspecified() {
-				continue
-			}
-			hasServer = hasServer || err == nil
+		fields := bytes.Fields(line)
+		if len(fields) == 0 || string(fields[0]) != "nameserver" {
+			conf = append(append(conf, bytes.TrimRight(line, "\r\n")...), '\n')
+		} else if server, ok := reachableServer(fields[1:]); ok {
+			conf, hasServer = fmt.Appendf(conf, "nameserver %s\n", server), true
 		}
-		conf = append(append(conf, bytes.TrimRight(line, "\r\n")...), '\n')
 	}
 	return conf, hasServer
+}
+
+func reachableServer(fields [][]byte) (netip.Addr, bool) {
+	if len(fields) == 0 {
+		return netip.Addr{}, false
+	}
+	server, _ := netip.ParseAddr(string(fields[0])) // what does not parse is not IPv4 either
+	server = server.Unmap()
+	return server, server.Is4() && (server.IsGlobalUnicast() || server.IsLinkLocalUnicast())
 }

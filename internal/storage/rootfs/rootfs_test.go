@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -47,21 +48,27 @@ func TestResolve(t *testing.T) {
 }
 
 func TestResolvConf(t *testing.T) {
-	conf, err := ResolvConf([]netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2")})
+	conf, _, err := ResolvConf([]netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.IPv6Loopback(), netip.MustParseAddr("192.0.2.2")})
 	if want := "nameserver 192.0.2.1\nnameserver 192.0.2.2\n"; err != nil || string(conf) != want {
 		t.Errorf("got %q, %v; want %q", conf, err, want)
+	}
+	if conf, hasServer, err := ResolvConf([]netip.Addr{netip.MustParseAddr("127.0.0.1")}); hasServer || err != nil || string(conf) != noServer {
+		t.Errorf("only loopback: got %q, %v, %v", conf, hasServer, err)
 	}
 	for name, tc := range map[string]struct{ host, upstream, want string }{
 		"plain":         {"search a\nnameserver 192.0.2.1", "nameserver 192.0.2.9\n", "search a\nnameserver 192.0.2.1\n"},
 		"stub":          {"nameserver 127.0.0.53\n", "nameserver 192.0.2.9\n", "nameserver 192.0.2.9\n"},
-		"mixed":         {"nameserver ::1\nnameserver\t192.0.2.1\n", "nameserver 192.0.2.9\n", "nameserver\t192.0.2.1\n"},
+		"mixed":         {"nameserver ::1\nnameserver\t192.0.2.1\n", "nameserver 192.0.2.9\n", "nameserver 192.0.2.1\n"},
+		"IPv6":          {"nameserver 2001:db8::1\nnameserver fe80::1%eth0\nnameserver ::ffff:192.0.2.1\n", "", "nameserver 192.0.2.1\n"},
+		"only IPv6":     {"nameserver 2001:db8::1\n", "nameserver 192.0.2.9\n", "nameserver 192.0.2.9\n"},
+		"junk":          {"nameserver\nnameserver dns.test\nnameserver 0.0.0.0\nnameserver 224.0.0.251\n", "", ""},
 		"no upstream":   {"search a\nnameserver 127.0.0.1\n", "# none\n", "search a\n"},
 		"BOM and CRLFs": {"\ufeffnameserver 127.0.0.1\r\nnameserver 192.0.2.1\r\n", "", "nameserver 192.0.2.1\n"},
 	} {
 		dir := t.TempDir()
-		conf, err := hostResolvConf(write(t, dir, "host", tc.host, 0o644), dir+"/absent", write(t, dir, "upstream", tc.upstream, 0o644))
-		if err != nil || string(conf) != tc.want {
-			t.Errorf("%s: got %q, %v; want %q", name, conf, err, tc.want)
+		conf, hasServer, err := hostResolvConf(write(t, dir, "host", tc.host, 0o644), dir+"/absent", write(t, dir, "upstream", tc.upstream, 0o644))
+		if err != nil || string(conf) != tc.want || hasServer != strings.Contains(tc.want, "nameserver") {
+			t.Errorf("%s: got %q, %v, %v; want %q", name, conf, hasServer, err, tc.want)
 		}
 	}
 }
@@ -120,6 +127,8 @@ func TestSkeletonTakesOnlyWhatIsPublic(t *testing.T) {
 	write(t, host, "sbin/tool", "", 0o755)
 	check(t, os.Symlink("usr/bin", host+"/bin"))
 	write(t, host, "etc/ssl/certs/ca.pem", "public", 0o644)
+	write(t, host, "etc/java-17-openjdk/management/jmxremote.password", "secret", 0o644)
+	write(t, host, "etc/maven/settings.xml", "secret", 0o644)
 	write(t, host, "etc/ssl/certs/unreadable.pem", "secret", 0o600)
 	write(t, host, "etc/ssl/certs/combined.pem", "secret -----BEGIN EC PRIVATE KEY-----", 0o644)
 	write(t, host, "etc/ssl/certs/closed/inner.pem", "secret", 0o644)
@@ -158,5 +167,34 @@ func TestSkeletonOutlivesItsServerButNotABoot(t *testing.T) {
 	}
 	if left, _ := filepath.Glob(dir + "/*"); !slices.Equal(left, []string{foreign, first.dir}) {
 		t.Errorf("the directory holds %q", left)
+	}
+}
+
+func TestSkeletonFollowsTheHost(t *testing.T) {
+	host := t.TempDir()
+	write(t, host, "etc/ld.so.cache", "old", 0o644)
+	write(t, host, "etc/alternatives/README", "", 0o644)
+	builtin := &Builtin{host: host, dir: t.TempDir()}
+	first, err := builtin.skeleton()
+	check(t, err)
+	last := first
+	for _, name := range []string{"etc/ld.so.cache", "etc/alternatives/editor", "etc/java-21-openjdk/logging.properties", "etc/ssl/certs/new.pem"} {
+		// Time stamps are coarse, so the change is repeated until one differs.
+		for changed, deadline := false, time.Now().Add(time.Minute); !changed && time.Now().Before(deadline); {
+			check(t, os.Remove(write(t, host, name, "", 0o644)))
+			write(t, host, name, "installed", 0o644)
+			next, err := builtin.skeleton()
+			check(t, err)
+			last, changed = next, next.version != last.version
+		}
+		if content, err := os.ReadFile(filepath.Join(last.dir, name)); string(content) != "installed" {
+			t.Errorf("%s holds %q, %v", name, content, err)
+		}
+	}
+	if again, err := builtin.skeleton(); again != last || err != nil {
+		t.Errorf("an unchanged host got a new skeleton: %v", err)
+	}
+	if content, err := os.ReadFile(first.dir + "/etc/ld.so.cache"); string(content) != "old" {
+		t.Errorf("the skeleton of running containers now holds %q, %v", content, err)
 	}
 }

@@ -12,13 +12,22 @@ import (
 var programDirs = []string{"usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32"}
 
 // carriedOver are the parts of the host's /etc that its programs need and that
-// say nothing about its users or services.
+// say nothing about its users or services. Settings that may hold a password,
+// such as Maven's settings.xml, npmrc and pip.conf, do not belong here.
 var carriedOver = []string{
+	// Programs and libraries.
 	"etc/alternatives", "etc/ld.so.cache", "etc/ld.so.conf", "etc/ld.so.conf.d",
+	// Trusted certificates.
 	"etc/ssl/certs", "etc/ssl/cert.pem", "etc/ssl/openssl.cnf", "etc/ca-certificates/extracted",
 	"etc/pki/ca-trust/extracted", "etc/pki/tls/certs", "etc/pki/tls/cert.pem", "etc/pki/tls/openssl.cnf",
-	"etc/crypto-policies/back-ends", "etc/java-*-openjdk/security/java.security",
-	"etc/java-*-openjdk/security/policy", "etc/os-release", "etc/protocols", "etc/services", "etc/mime.types",
+	"etc/pki/java", "etc/crypto-policies/back-ends",
+	// The files of language runtimes that distributions move to /etc.
+	"etc/java", "etc/java*-openjdk", "etc/maven/m2.conf", "etc/maven/logging", "etc/python3*",
+	"etc/php/*/mods-available", "etc/php/*/cli/conf.d", "etc/R/Renviron", "etc/R/ldpaths", "etc/R/Makeconf",
+	// Tables that libraries consult.
+	"etc/os-release", "etc/debian_version", "etc/protocols", "etc/services", "etc/rpc", "etc/netconfig",
+	"etc/mime.types", "etc/locale.alias", "etc/fonts", "etc/groff", "etc/inputrc", "etc/shells",
+	"etc/ImageMagick-*",
 }
 
 // file is an entry of the skeleton. A link's content is its target.
@@ -38,6 +47,7 @@ func generatedFiles() []file {
 		{"var/run", fs.ModeSymlink, "../run"},
 		{"var/lock", fs.ModeSymlink, "../run/lock"},
 		{"etc/mtab", fs.ModeSymlink, "../proc/self/mounts"},
+		{"etc/localtime", fs.ModeSymlink, "/usr/share/zoneinfo/Etc/UTC"},
 		{"etc/nsswitch.conf", 0o644, "passwd: files\ngroup: files\nshadow: files\nhosts: files dns\n"},
 		{"etc/passwd", 0o644, "root:*:0:0:root:/root:/bin/bash\nnobody:*:65534:65534:nobody:/nonexistent:/bin/false\n"},
 		{"etc/group", 0o644, "root:*:0:\ntty:*:5:\nnogroup:*:65534:\n"},
@@ -45,7 +55,7 @@ func generatedFiles() []file {
 }
 
 // planSkeleton lists the skeleton for the host whose root is given, and the
-// host's directories that are to be grafted onto it.
+// host's directories that are to be mounted on it.
 func planSkeleton(host string) (files []file, grafts []string, err error) {
 	files = generatedFiles()
 	for _, name := range programDirs {
@@ -74,35 +84,48 @@ func planSkeleton(host string) (files []file, grafts []string, err error) {
 // appendPublic appends what any user of the host can read at and beneath name.
 func appendPublic(files []file, host, name string) ([]file, error) {
 	err := filepath.WalkDir(filepath.Join(host, name), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return err
+		var f file
+		var public bool
+		if err == nil {
+			f, public, err = readPublic(path, entry)
 		}
-		info, err := entry.Info()
-		if err != nil {
-			return err
-		}
-		f := file{path: strings.TrimPrefix(path[len(host):], "/"), mode: info.Mode() & (fs.ModeType | 0o755)}
 		switch {
-		case f.mode.IsDir() && f.mode&0o005 != 0o005:
-			return fs.SkipDir
-		case f.mode.IsDir():
-		case f.mode.Type() == fs.ModeSymlink:
-			f.content, err = os.Readlink(path)
-		case f.mode.IsRegular() && f.mode&0o004 != 0:
-			var content []byte
-			content, err = os.ReadFile(path)
-			f.content = string(content)
-		default:
+		case errors.Is(err, fs.ErrNotExist): // a package manager is at work
 			return nil
-		}
-		// Most alternatives are manual pages, and some servers keep their key
-		// in one file with their certificate.
-		if !strings.HasSuffix(f.path, ".gz") && !strings.Contains(f.content, "PRIVATE KEY-----") {
+		case err == nil && public:
+			f.path = strings.TrimPrefix(path[len(host):], "/")
 			files = append(files, f)
+		case err == nil && entry.IsDir():
+			return fs.SkipDir
 		}
 		return err
 	})
 	return files, err
+}
+
+// readPublic reads an entry of the host, and reports whether containers may have it.
+func readPublic(path string, entry fs.DirEntry) (f file, public bool, err error) {
+	// Most alternatives are manual pages, and Java keeps its JMX passwords among its settings.
+	if extension := filepath.Ext(path); extension == ".gz" || extension == ".password" {
+		return f, false, nil
+	}
+	info, err := entry.Info()
+	if err != nil {
+		return f, false, err
+	}
+	switch f.mode = info.Mode() & (fs.ModeType | 0o755); {
+	case f.mode.IsDir():
+		return f, f.mode&0o005 == 0o005, nil
+	case f.mode.Type() == fs.ModeSymlink:
+		f.content, err = os.Readlink(path)
+		return f, true, err
+	case f.mode.IsRegular() && f.mode&0o004 != 0:
+		content, err := os.ReadFile(path)
+		f.content = string(content)
+		// Some servers keep their key in one file with their certificate.
+		return f, !strings.Contains(f.content, "PRIVATE KEY-----"), err
+	}
+	return f, false, nil
 }
 
 func (f file) write(root string) error {

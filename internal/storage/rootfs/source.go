@@ -1,11 +1,10 @@
 // Package rootfs builds a container's root: an overlay on id-mapped layers, so
-// that nothing is copied or chowned, furnished with the vcap user and the files
+// that nothing is copied or chowned, completed with the vcap user and the files
 // that tell a container who it is.
 package rootfs
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -44,11 +43,11 @@ func Resolve(path string) (Source, error) {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
-		return Source{}, fault.New("rootfs "+path+" not found", advice)
+		return Source{}, fault.NotFound.Of(fault.File).New("rootfs "+path+" not found", advice)
 	case err != nil:
-		return Source{}, fault.Advise(fmt.Errorf("rootfs %s: %w", path, err), advice)
+		return Source{}, fault.Advise(fault.Invalid.Errorf("rootfs %s: %w", path, err), advice)
 	case !info.IsDir():
-		return Source{}, fault.New("rootfs "+path+" is not a directory", advice)
+		return Source{}, fault.Invalid.New("rootfs "+path+" is not a directory", advice)
 	}
 	return Source{Layers: []string{dir}}, nil
 }

@@ -20,20 +20,31 @@ type Identity struct {
 	IDs        idmap.Map
 }
 
-// Furnish gives the root at Dir what every container has, whatever its rootfs
-// lacks: the users root and vcap, their homes, /tmp, mount points and the
-// files of Identity. The calling thread must be the one that called Mount.
-func Furnish(id Identity) error {
-	err := confined(Dir, func() error {
+// Populate gives the root at Dir what every container has, whatever its rootfs
+// lacks: the users root and vcap, their homes, /run, /tmp, mount points,
+// /etc/mtab and the files of Identity. The calling thread must be the one that called Mount.
+func Populate(id Identity) error {
+	if err := id.populate(); err != nil {
+		return fmt.Errorf("set up the rootfs: %w", err)
+	}
+	return nil
+}
+
+func (id Identity) populate() error {
+	users, err := readAccounts(Dir, passwdFile)
+	if err != nil {
+		return err
+	}
+	groups, err := readAccounts(Dir, groupFile)
+	if err != nil {
+		return err
+	}
+	return confined(Dir, func() error {
 		if err := id.makeDirectories(); err != nil {
 			return err
 		}
-		return id.writeEtc()
+		return id.writeEtc(users, groups)
 	})
-	if err != nil {
-		return fmt.Errorf("furnish the rootfs: %w", err)
-	}
-	return nil
 }
 
 // confined runs fn with dir as the calling thread's root, so that the links of
@@ -73,7 +84,7 @@ func (id Identity) makeDirectories() error {
 		mode fs.FileMode
 	}{
 		{"/dev", 0o755}, {"/proc", 0o555}, {"/sys", 0o555}, {"/etc", 0o755},
-		{"/root", 0o700}, {"/tmp", 0o777 | fs.ModeSticky}, {userHome, 0o755},
+		{"/root", 0o700}, {"/run", 0o755}, {"/tmp", 0o777 | fs.ModeSticky}, {userHome, 0o755},
 	} {
 		if info, err := os.Stat(dir.path); err == nil && info.IsDir() {
 			continue
@@ -97,15 +108,7 @@ func letAllTraverse(dir string) error {
 	return os.Chmod(dir, info.Mode()|0o111)
 }
 
-func (id Identity) writeEtc() error {
-	users, err := readAccounts("/", passwdFile)
-	if err != nil {
-		return err
-	}
-	groups, err := readAccounts("/", groupFile)
-	if err != nil {
-		return err
-	}
+func (id Identity) writeEtc(users, groups accounts) error {
 	shell := "/bin/bash"
 	if _, err := os.Stat(shell); err != nil {
 		shell = "/bin/sh"
@@ -122,7 +125,20 @@ func (id Identity) writeEtc() error {
 			return err
 		}
 	}
-	return nil
+	return linkMtab(int(id.IDs.Block))
+}
+
+// linkMtab makes /etc/mtab a link to the kernel's table. Old images hold an
+// empty or stale file there, which df and mount would believe.
+func linkMtab(owner int) error {
+	const mtab = "/etc/mtab"
+	if _, err := os.Readlink(mtab); err == nil {
+		return nil
+	}
+	if err := os.RemoveAll(mtab); err != nil {
+		return err
+	}
+	return errors.Join(os.Symlink("/proc/self/mounts", mtab), os.Lchown(mtab, owner, owner))
 }
 
 // replaceFile does not write through what is at path: /etc/resolv.conf is often

@@ -15,22 +15,22 @@ import (
 	"github.com/warden/warden/internal/kernel/thread"
 )
 
-// Paths on the launch pad. Its /dev is the one directory that is its own.
+// Paths in the base namespace, where /dev is the only directory that is not the host's.
 const (
-	stageDir = "/dev/stage"
+	buildDir = "/dev/build"
 	initPath = "/dev/warden-init" // also in every container
 	cgroupFS = "/sys/fs/cgroup"
 )
 
-// launchPad is a mount namespace with only what libcontainer needs. A container
+// baseNamespace is a mount namespace with only what libcontainer needs. A container
 // starts as a copy of it and not of the host's, which has a mount for every
 // other container: copying those would take time and keep them busy.
-type launchPad struct{ ns *os.File }
+type baseNamespace struct{ ns *os.File }
 
-// newLaunchPad copies the program init onto the pad. All containers share the
-// copy's pages, and none ever holds a file of the host.
-func newLaunchPad(init io.Reader) (launchPad, error) {
-	var pad launchPad
+// newBaseNamespace makes the namespace, with a copy of the program init. All
+// containers share the copy's pages, and none ever holds a file of the host.
+func newBaseNamespace(init io.Reader) (baseNamespace, error) {
+	var base baseNamespace
 	err := thread.Run(func() error {
 		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 			return os.NewSyscallError("unshare", err)
@@ -38,25 +38,25 @@ func newLaunchPad(init io.Reader) (launchPad, error) {
 		if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 			return fmt.Errorf("make / private: %w", err)
 		}
-		if err := shedMounts(); err != nil {
+		if err := dropHostMounts(); err != nil {
 			return err
 		}
-		if err := stockDev(init); err != nil {
+		if err := mountBaseDev(init); err != nil {
 			return err
 		}
 		var err error
-		pad.ns, err = os.Open("/proc/thread-self/ns/mnt")
+		base.ns, err = os.Open("/proc/thread-self/ns/mnt")
 		return err
 	})
 	if err != nil {
-		return launchPad{}, fmt.Errorf("make the mount namespace that containers start from: %w", err)
+		return baseNamespace{}, fmt.Errorf("make the mount namespace that containers start from: %w", err)
 	}
-	return pad, nil
+	return base, nil
 }
 
-// shedMounts leaves the thread's namespace with the mounts that this program
+// dropHostMounts leaves the thread's namespace with the mounts that this program
 // is loaded from and the kernel's own filesystems.
-func shedMounts() error {
+func dropHostMounts() error {
 	points, err := programMounts()
 	if err != nil {
 		return err
@@ -124,11 +124,11 @@ func programMounts() ([]string, error) {
 	return slices.Compact(points), nil
 }
 
-func stockDev(init io.Reader) error {
-	if err := mount.New("tmpfs", "/dev", unix.MS_NOSUID, "mode=755"); err != nil {
-		return err
+func mountBaseDev(init io.Reader) error {
+	if err := unix.Mount(ownSource, "/dev", "tmpfs", unix.MS_NOSUID, "mode=755"); err != nil {
+		return fmt.Errorf("mount tmpfs on /dev: %w", err)
 	}
-	if err := os.Mkdir(stageDir, 0o755); err != nil {
+	if err := os.Mkdir(buildDir, 0o755); err != nil {
 		return err
 	}
 	if err := makeDevices("/dev", 0); err != nil {
@@ -142,21 +142,21 @@ func stockDev(init io.Reader) error {
 	return errors.Join(err, file.Close())
 }
 
-// stage moves the calling thread to a copy of the pad, and into an empty
-// directory there. What it mounts goes when the thread does.
-func (p launchPad) stage() error {
-	if err := p.enter(); err != nil {
+// enterCopy moves the calling thread to a new copy of the namespace, and into an
+// empty directory there. What it mounts is unmounted when the thread ends.
+func (b baseNamespace) enterCopy() error {
+	if err := b.enter(); err != nil {
 		return err
 	}
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return os.NewSyscallError("unshare", err)
 	}
-	if err := mount.New("tmpfs", stageDir, inert, "mode=755"); err != nil {
+	if err := mount.New("tmpfs", buildDir, inert, "mode=755"); err != nil {
 		return err
 	}
-	return os.Chdir(stageDir)
+	return os.Chdir(buildDir)
 }
 
-func (p launchPad) enter() error {
-	return os.NewSyscallError("setns", unix.Setns(int(p.ns.Fd()), unix.CLONE_NEWNS))
+func (b baseNamespace) enter() error {
+	return os.NewSyscallError("setns", unix.Setns(int(b.ns.Fd()), unix.CLONE_NEWNS))
 }

@@ -1,0 +1,51 @@
+package integration_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/warden/warden/integration/harness"
+	"github.com/warden/warden/internal/kernel/cgroup"
+	"github.com/warden/warden/proto"
+)
+
+// memoryViewScript prints the memory in KiB as /proc/meminfo, free and the size of /dev/shm give it.
+const memoryViewScript = `awk '/^MemTotal/ {print $2}' /proc/meminfo; free -k | awk '/^Mem/ {print $2}'
+	df -k --output=size /dev/shm | tail -1 | tr -d ' '`
+
+func memoryViewExpect(t *testing.T, c *harness.Container, bytes uint64) {
+	t.Helper()
+	rootfsExpect(t, c.Run(memoryViewScript), fmt.Sprintf("%d\n%[1]d\n%[1]d", bytes>>10))
+	rootfsExpect(t, c.Run(`cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes`), fmt.Sprint(bytes))
+}
+
+func TestMemoryViewFollowsTheLimit(t *testing.T) {
+	h := harness.Start(t)
+	unlimited := h.Create(nil).Output(memoryViewScript)
+	c := h.Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(256 * limitsMiB)), CpuCores: new(1.5)}})
+	memoryViewExpect(t, c, 256*limitsMiB)
+	rootfsExpect(t, c.Run(`cd /sys/fs/cgroup; { cat cpu.max || cat cpu/cpu.cfs_quota_us; } | cut -d' ' -f1`), "150000")
+	isolationRefuses(t, c, `echo >/proc/meminfo`, `chmod 666 /proc/meminfo`, `umount /proc/meminfo`)
+
+	limitsMemory(t, c, new(uint64(64*limitsMiB)))
+	memoryViewExpect(t, c, 64*limitsMiB)
+	h.Restart()
+	limitsMemory(t, c, new(uint64(512*limitsMiB)))
+	memoryViewExpect(t, c, 512*limitsMiB)
+	limitsMemory(t, c, new(uint64(cgroup.UnlimitedMemory)))
+	rootfsExpect(t, c.Run(memoryViewScript), strings.TrimSpace(unlimited))
+	limitsMemory(t, c, new(uint64(32*limitsMiB)))
+	memoryViewExpect(t, c, 32*limitsMiB)
+}
+
+func TestMemoryViewLeavesBindMountsAlone(t *testing.T) {
+	h, dir := harness.New(t), harness.TempDir(t)
+	h.Sh(`mount -t tmpfs -o size=8M tmpfs "$1"; echo mine >"$1/meminfo"`, dir)
+	h.Start()
+	c := h.Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(64 * limitsMiB))}, BindMounts: []*proto.CreateRequest_BindMount{
+		rootfsBind(dir, "/dev/shm", proto.CreateRequest_BindMount_RW),
+		rootfsBind(dir+"/meminfo", "/proc/meminfo", proto.CreateRequest_BindMount_RW),
+	}})
+	rootfsExpect(t, c.Run(`cat /proc/meminfo; df -k --output=size /dev/shm | tail -1 | tr -d ' '`), "mine\n8192")
+}
