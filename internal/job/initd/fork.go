@@ -136,6 +136,11 @@ func (c *child) exec() (initwire.Step, unix.Errno) {
 		// If the host has set a lower limit, the timeout reaches only the job's group.
 		_ = call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_RTTIME, uintptr(unsafe.Pointer(&c.marker)), 0)
 	}
+	// Only init may read the memory of any process. The exec takes the
+	// capability from a privileged job once it has left the bounding set.
+	if errno := call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, unix.CAP_SYS_PTRACE, 0, 0); errno != 0 {
+		return initwire.StepIdentity, errno
+	}
 	uid, gid := uintptr(c.uid), uintptr(c.gid)
 	errno := call(unix.SYS_SETGROUPS, uintptr(len(c.groups)), uintptr(unsafe.Pointer(unsafe.SliceData(c.groups))), 0, 0)
 	if errno == 0 {

@@ -5,7 +5,6 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -22,7 +21,7 @@ func harden() error {
 	if err := syscall.Setresgid(-1, -1, 1); err != nil {
 		return failed("set the saved group id", err)
 	}
-	// Root in the container lacks CAP_SYS_PTRACE, so this closes ptrace,
+	// A privileged job lacks CAP_SYS_PTRACE, so this closes ptrace,
 	// /proc/1/mem and /proc/1/fd to it.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return failed("become non-dumpable", err)
@@ -62,33 +61,4 @@ func makeThreads() error {
 	passed.Wait()
 	closeFD(&gate[0])
 	return nil
-}
-
-// confine loads a seccomp filter into every thread, for jobs to inherit.
-func confine(filter []byte) error {
-	if len(filter) < unix.SizeofSockFilter {
-		return unix.EINVAL
-	}
-	program := unix.SockFprog{
-		Len:    uint16(len(filter) / unix.SizeofSockFilter),
-		Filter: (*unix.SockFilter)(unsafe.Pointer(&filter[0])),
-	}
-	if errno := loadFilter(&program); errno != 0 {
-		return errno
-	}
-	return nil
-}
-
-// loadFilter makes two calls on one thread: no_new_privs belongs to a thread
-// until TSYNC spreads it. Nothing can reschedule a nosplit function here, and
-// LockOSThread would cost a thread.
-//
-//go:nosplit
-func loadFilter(program *unix.SockFprog) unix.Errno {
-	if _, _, errno := syscall.RawSyscall6(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0, 0); errno != 0 {
-		return errno
-	}
-	const flags = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
-	_, _, errno := syscall.RawSyscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, uintptr(unsafe.Pointer(program)))
-	return errno
 }

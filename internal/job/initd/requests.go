@@ -47,7 +47,7 @@ func (d *daemon) greet(m *initwire.Hello) {
 	d.server.greeted = true
 	welcome := initwire.Welcome{Required: required}
 	if d.features == 0 {
-		if welcome.Errno = errnoOf(confine(m.Filter)); welcome.Errno == 0 {
+		if welcome.Errno = errnoOf(d.confine(m.Filter)); welcome.Errno == 0 {
 			// A server that holds a feature back stands for an older release,
 			// and so does the init that it starts.
 			d.features = supported & m.Supported

@@ -5,13 +5,15 @@ import "golang.org/x/sys/unix"
 // absent stands for a call that an ABI does not have.
 const absent = -1
 
-// A rule refuses a system call. It has a number for the 32-bit x86 ABI too,
+// A rule intercepts a system call. It has a number for the 32-bit x86 ABI too,
 // because any process on amd64 can use that one.
 type rule struct {
 	native, i386 int
 	// errno is what the call fails with; 0 means EPERM.
 	errno unix.Errno
-	// If one of these is set, the call is refused only when its first argument
+	// toInit hands the call to warden-init, which answers in the kernel's place.
+	toInit bool
+	// If one of these is set, the rule applies only when its first argument
 	// has one of the flags, or equals the value.
 	flags, value uint32
 }
@@ -29,10 +31,11 @@ var rules = [...]rule{
 	{native: unix.SYS_SETNS, i386: 346},
 
 	// No namespace confines vsock, and AF_ALG loads modules. socketcall hides
-	// the family as clone3 hides flags.
+	// the family as clone3 hides flags, but 32-bit Go and glibc do not fall back,
+	// so init makes their sockets.
 	{native: unix.SYS_SOCKET, i386: 359, value: unix.AF_VSOCK, errno: unix.EAFNOSUPPORT},
 	{native: unix.SYS_SOCKET, i386: 359, value: unix.AF_ALG, errno: unix.EAFNOSUPPORT},
-	{native: absent, i386: 102, value: socketcallSocket, errno: unix.ENOSYS},
+	{native: absent, i386: 102, value: socketcallSocket, toInit: true},
 
 	// io_uring makes calls that no filter sees.
 	{native: unix.SYS_IO_URING_SETUP, i386: 425, errno: unix.ENOSYS},

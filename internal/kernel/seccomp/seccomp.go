@@ -56,6 +56,9 @@ func refusals(number func(rule) int) program {
 			continue
 		}
 		body := program{refuse(cmp.Or(r.errno, unix.EPERM))}
+		if r.toInit {
+			body = program{verdict(unix.SECCOMP_RET_USER_NOTIF)}
+		}
 		switch {
 		case r.flags != 0:
 			body = onFirstArg(when(unix.BPF_JSET, r.flags, body...))

@@ -9,8 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// judge runs the filter on one call. The integration tests try it in the kernel,
-// but can make only native calls.
+// judge runs the filter on one call. The integration tests try it in the kernel.
 func judge(t *testing.T, arch, number, firstArg uint32) uint32 {
 	t.Helper()
 	filter, err := Filter()
@@ -61,7 +60,8 @@ func TestFilter(t *testing.T) {
 			call{"i386 read", unix.AUDIT_ARCH_I386, 3, 0, allow},
 			call{"i386 unshare", unix.AUDIT_ARCH_I386, 310, unix.CLONE_NEWUSER, eperm},
 			call{"i386 keyctl", unix.AUDIT_ARCH_I386, 288, 0, eperm},
-			call{"i386 socketcall(SYS_SOCKET)", unix.AUDIT_ARCH_I386, 102, 1, enosys})
+			call{"i386 socketcall(SYS_SOCKET)", unix.AUDIT_ARCH_I386, 102, 1, unix.SECCOMP_RET_USER_NOTIF},
+			call{"i386 socketcall(SYS_BIND)", unix.AUDIT_ARCH_I386, 102, 2, allow})
 	}
 	for _, c := range calls {
 		if got := judge(t, c.arch, c.number, c.arg); got != c.want {
