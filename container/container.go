@@ -21,6 +21,7 @@ import (
 	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/internal/storage/depot"
+	"github.com/warden/warden/internal/storage/reserve"
 	"github.com/warden/warden/proto"
 )
 
@@ -84,6 +85,8 @@ func (c *instance) dispatch(peer exchange.Peer, req proto.Payload) (proto.Payloa
 	if err != nil && (c.state() == destroyed || errors.Is(err, errDestroyed) || errors.Is(err, machine.ErrDiscarded)) {
 		// Whatever failed, it failed because the container went away beneath it.
 		err = errDestroyed
+	} else if reserve.NoSpace(err) {
+		err = c.host.provider.ExplainNoSpace(err)
 	}
 
 	spec := requests.For(req)

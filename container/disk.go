@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 
+	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/proto"
@@ -53,4 +54,16 @@ func byteLimit(blocks, bytes *uint64, otherwise uint64) uint64 {
 // wholeBlocks rounds up, so that no limit turns into 0, which is unlimited.
 func wholeBlocks(bytes uint64) uint64 {
 	return (min(bytes, math.MaxInt64-blockSize) + blockSize - 1) / blockSize * blockSize
+}
+
+// announceWrites tells a container's disk of the requests that write to it, so
+// that a full depot fails the write itself and not a later write-back.
+func announceWrites(table *dispatch.Table[hooks]) (err error) {
+	for _, request := range []string{"run", "spawn", "exec", "copy_in", "put_files"} {
+		err = cmp.Or(err, table.Listen("before_"+request, func(h hooks, _, _ proto.Payload) { h.c.machine.ExpectWrites() }))
+	}
+	for _, request := range []string{"copy_in", "put_files"} {
+		err = cmp.Or(err, table.Listen("after_"+request, func(h hooks, _, _ proto.Payload) { h.c.machine.CommitWrites() }))
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"runtime"
 
@@ -59,7 +60,7 @@ func newHost(o Options) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table}, publishStateChanges(table)
+	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table}, errors.Join(publishStateChanges(table), announceWrites(table))
 }
 
 // New returns a container that is born and waits for its Create request.

@@ -9,7 +9,7 @@ import (
 
 // PullImage fetches an image into the store, or brings it up to date.
 func (h *Host) PullImage(ctx context.Context, reference string, progress func(*proto.PullImageResponse)) (*proto.Image, error) {
-	pulled, err := h.machines.Images().Pull(ctx, reference, func(p image.Progress) {
+	pulled, err := h.machines.PullImage(ctx, reference, func(p image.Progress) {
 		progress(&proto.PullImageResponse{Layer: &p.Layer, DoneBytes: &p.Done, TotalBytes: &p.Total, Cached: &p.Cached})
 	})
 	return imageToWire(pulled), err

@@ -24,6 +24,8 @@ type kernelSide interface {
 
 	Mount([]sandbox.Mount) error
 	OpenRoot() (root *os.File, done func(), err error)
+	ExpectWrites()
+	CommitWrites()
 	Observe(machine.Handlers) (alive bool)
 	Detach()
 	Discard() <-chan struct{}
@@ -61,6 +63,7 @@ type provider interface {
 	acquire(context.Context, machine.Spec) (kernelSide, error)
 	NextJobID() (uint32, error)
 	UseFeature(compat.ID) error
+	ExplainNoSpace(error) error
 	BeginDestroy() (done func())
 }
 

@@ -205,13 +205,11 @@ func TestFullDisk(t *testing.T) {
 	filler := filepath.Join(h.Depot, "filler")
 	h.Sh(`for i in 1 2 3; do dd if=/dev/zero bs=4k >>"$1" 2>/dev/null || sync -f "$1"; done`, filler)
 
-	conn := h.Connect()
-	for _, req := range []proto.Payload{&proto.CreateRequest{}, &proto.NetInRequest{Handle: &c.Handle}} {
-		if refusal := mustRefuse(t, conn.Call(req), "no space left"); refusal.GetData() == "" {
-			t.Errorf("no advice in %v", refusal)
-		}
+	if refusal := mustRefuse(t, h.Connect().Call(&proto.CreateRequest{}), "no space left"); refusal.GetData() == "" {
+		t.Errorf("no advice in %v", refusal)
 	}
-	if mappings := c.Info().GetMappings(); len(mappings) != 1 {
+	c.NetIn()
+	if mappings := c.Info().GetMappings(); len(mappings) != 2 {
 		t.Errorf("the mappings are %v", mappings)
 	}
 	doomed.Destroy()

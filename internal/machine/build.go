@@ -13,6 +13,9 @@ import (
 // build makes a machine, on the subnet of address if that is valid. If it
 // fails, it leaves nothing.
 func (r *resources) build(t template, address netip.Addr) (*Machine, error) {
+	if err := r.disks.Admit(); err != nil {
+		return nil, err
+	}
 	kind, err := r.disks.Kind()
 	if err != nil {
 		return nil, err

@@ -20,9 +20,8 @@ func (h *Host) Capacity() *proto.CapacityResponse {
 	if unix.Sysinfo(&system) == nil {
 		res.MemoryBytes = new(system.Totalram * uint64(system.Unit))
 	}
-	var fs unix.Statfs_t
-	if unix.Statfs(r.depot.Path, &fs) == nil {
-		res.DiskBytes, res.DiskFreeBytes = new(fs.Blocks*uint64(fs.Bsize)), new(fs.Bavail*uint64(fs.Bsize))
+	if size, room, err := r.disks.Room(); err == nil {
+		res.DiskBytes, res.DiskFreeBytes = &size, &room
 	}
 	return res
 }

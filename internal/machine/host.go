@@ -77,6 +77,9 @@ type Spec struct {
 // Acquire returns a warm machine if one fits, and else builds one. ctx bounds
 // only the pull of an image that the store lacks.
 func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
+	if err := h.resources.admit(); err != nil {
+		return nil, err
+	}
 	t, release, err := h.resources.resolve(ctx, spec.Rootfs)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)

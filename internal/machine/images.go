@@ -8,11 +8,15 @@ import (
 	"github.com/warden/warden/internal/storage/image"
 )
 
-func (r *resources) acquireImage(ctx context.Context, reference string) (image.Image, func(), error) {
+func (r *resources) acquireImage(ctx context.Context, reference string) (found image.Image, release func(), err error) {
 	if !r.config.Server.Features.Has(feature.Images) {
 		return image.Image{}, nil, feature.Unsupported(feature.Of(feature.Images), "this server lacks it")
 	}
-	return r.images.Acquire(ctx, reference)
+	err = r.disks.WhileRoom(ctx, func(ctx context.Context) error {
+		found, release, err = r.images.Acquire(ctx, reference)
+		return err
+	})
+	return found, release, err
 }
 
 // retainImage keeps the layers that a machine stands on in the store until its teardown.
@@ -28,7 +32,7 @@ func (m *Machine) retainImage() (err error) {
 	return err
 }
 
-// Images returns the image store. Remove images with [Host.RemoveImage].
+// Images returns the image store. Change it with [Host.PullImage] and [Host.RemoveImage].
 func (h *Host) Images() *image.Store { return h.resources.images }
 
 // RemoveImage deletes an image that no machine but a warm one stands on.

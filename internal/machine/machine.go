@@ -37,7 +37,7 @@ type Machine struct {
 	link       network.Link
 	// dir and disk are unset until the allocation is recorded.
 	dir  string
-	disk *disk.Volume
+	disk *disk.Disk
 
 	image        image.Image
 	releaseImage func()
@@ -65,7 +65,7 @@ func (r *resources) newMachine(a depot.Allocation) *Machine {
 }
 
 func (m *Machine) setDir(dir string) {
-	m.dir, m.disk = dir, m.host.disks.Volume(dir, m.allocation.Disk, m.allocation.IDs.UID)
+	m.dir, m.disk = dir, m.host.disks.Disk(dir, m.allocation.Disk, m.allocation.IDs.UID)
 }
 
 // Allocation returns what the machine holds for as long as it exists.

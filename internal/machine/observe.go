@@ -23,7 +23,9 @@ func (m *Machine) Observe(handlers Handlers) (alive bool) {
 	m.handlers.Store(&handlers)
 	if m.jobs == nil {
 		m.warn("watch the container's memory", m.supervise())
+		m.reportDisk(m.disk.Health())
 	}
+	m.disk.Watch(m.reportDisk)
 	return m.initAlive()
 }
 
@@ -63,7 +65,6 @@ func (m *Machine) supervise() (err error) {
 func (m *Machine) Detach() {
 	m.detached.Do(func() {
 		m.handlers.Store(nil)
-		m.host.inodes.forget(m)
 		if m.jobs != nil {
 			m.jobs.Close()
 		}

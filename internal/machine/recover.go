@@ -141,7 +141,7 @@ func (c *Recovered) restoreLimits() {
 	changes := append(m.limitChanges(depot.Limits{Cores: limits.Cores, Disk: limits.Disk}, *limits),
 		// These two can be lifted, so even a zero may be the change that was cut short.
 		func() error { return m.allocation.Cgroup.SetCores(limits.Cores) },
-		func() error { return m.limitDisk(limits.Disk) })
+		func() error { return m.disk.Limit(limits.Disk) })
 	for _, change := range changes {
 		m.warn("restore the container's limits", change())
 	}

@@ -34,7 +34,6 @@ type resources struct {
 	depot  *depot.Depot
 	images *image.Store
 	disks  *disk.Manager
-	inodes inodeMonitor
 
 	pools       *pools
 	ports       *portpool.Pool
@@ -57,7 +56,7 @@ func openResources(o Options, d *depot.Depot) (*resources, error) {
 		return nil, err
 	}
 	cfg := o.Config
-	disks, err := disk.New(disk.Options{Depot: d.Path, Enabled: cfg.Server.DiskQuota, ImageSize: cfg.Server.DiskImageSize, Log: o.Log})
+	disks, err := disk.New(disk.Options{Depot: d.Path, Enabled: cfg.Server.DiskQuota, ImageSize: cfg.Server.DiskImageSize, Reserve: d.Reserve, Log: o.Log})
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +88,7 @@ func (r *resources) openKernel(initPath string) (err error) {
 
 // prepare makes the changes to the host that all machines need.
 func (r *resources) prepare() (err error) {
-	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.cgroups.Prepare, network.Prepare} {
+	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.disks.Start, r.cgroups.Prepare, network.Prepare} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -103,6 +102,7 @@ func (r *resources) prepare() (err error) {
 // close undoes openKernel and prepare, but leaves what remaining machines need.
 func (r *resources) close(ctx context.Context) error {
 	finished := r.teardowns.close(ctx)
+	r.disks.Close()
 	if r.oom != nil {
 		r.oom.Close()
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/net/firewall"
 	"github.com/warden/warden/internal/storage/depot"
-	"github.com/warden/warden/internal/storage/disk"
 )
 
 // Check refuses a change that must not even be recorded, because recovery could
@@ -54,7 +53,7 @@ func (m *Machine) limitChanges(old, next depot.Limits) (changes []func() error) 
 	add(next.Cores != old.Cores, func() error { return group.SetCores(next.Cores) })
 	add(next.Shares != old.Shares, func() error { return group.SetShares(next.Shares) })
 	add(next.Pids != nil && (old.Pids == nil || *next.Pids != *old.Pids), func() error { return group.SetPids(*next.Pids) })
-	add(next.Disk != old.Disk, func() error { return m.limitDisk(next.Disk) })
+	add(next.Disk != old.Disk, func() error { return m.disk.Limit(next.Disk) })
 	add(next.Bandwidth != old.Bandwidth, func() error {
 		err := m.shape(next.Bandwidth)
 		if err != nil { // One of the two directions may have changed.
@@ -72,18 +71,6 @@ func (m *Machine) limitMemory(bytes uint64) error {
 	// The limit is in force, so the request has succeeded whatever happens here.
 	if err := m.host.launcher.ShowMemory(m.sandbox, bytes); !errors.Is(err, sandbox.ErrGone) {
 		m.warn("show the memory limit in the container", err)
-	}
-	return nil
-}
-
-func (m *Machine) limitDisk(limits disk.Limits) error {
-	if err := m.disk.Limit(limits); err != nil {
-		return err
-	}
-	if limits.InodesHard != 0 && !m.disk.EnforcesInodes() {
-		m.host.inodes.watch(m, limits.InodesHard)
-	} else {
-		m.host.inodes.forget(m)
 	}
 	return nil
 }

@@ -1,10 +1,13 @@
 package machine
 
 import (
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/warden/warden/internal/storage/disk"
 )
 
 const (
@@ -126,7 +129,7 @@ func (p *warmPool) buildOne() bool {
 	p.mu.Lock()
 
 	switch {
-	case isPoolEmpty(err):
+	case isPoolEmpty(err), errors.Is(err, disk.ErrFull):
 		p.refilling = false // The next Create starts the refill again.
 	case err != nil:
 		p.log.Warn("failed to make a warm container", "rootfs", short.template.name, "error", err)

@@ -1,7 +1,7 @@
 // Package depot keeps the records from which a server takes up its containers.
 //
 //	features.json       the features that the depot has used
-//	.warden/            job ids, images, and directories on their way in or out
+//	.warden/            job ids, images, the reserve, and directories on their way in or out
 //	ID/allocation.json  what the container holds; written first, deleted last
 //	ID/snapshot.json    what clients have been told; exists while the container does
 //
@@ -23,6 +23,7 @@ import (
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/reserve"
 )
 
 const (
@@ -34,6 +35,8 @@ const (
 // A Depot is a directory that one server holds.
 type Depot struct {
 	Path string
+	// Reserve lets records be written when the filesystem is full.
+	Reserve *reserve.Reserve
 	// dir and fallbackLock, which may be nil, carry the locks.
 	dir, fallbackLock *os.File
 
@@ -53,6 +56,7 @@ func Open(path string) (*Depot, error) {
 		return nil, fault.Advise(fmt.Errorf("make the depot: %w", err), "choose another server.container_depot_path")
 	}
 	d := &Depot{Path: path}
+	d.Reserve = reserve.At(d.Private("reserve"))
 	if err = d.lock(); err == nil {
 		err = d.readFeatures()
 	}
@@ -82,7 +86,7 @@ func (d *Depot) Prepare() error {
 			return err
 		}
 	}
-	return os.MkdirAll(d.Private("transit"), 0o755)
+	return d.Reserve.Use(func() error { return os.MkdirAll(d.Private("transit"), 0o755) })
 }
 
 // Allocate makes a container's directory. The directory appears with its
@@ -91,17 +95,17 @@ func (d *Depot) Allocate(a Allocation) (dir string, err error) {
 	staged := filepath.Join(d.Private("transit"), a.ID)
 	dir = filepath.Join(d.Path, a.ID)
 	if err := os.Mkdir(staged, 0o755); err != nil {
-		return "", fmt.Errorf("make the container's directory: %w", err)
+		return "", fmt.Errorf("make the container's directory: %w", reserve.Classify(err))
 	}
 	data, err := json.Marshal(a)
 	if err == nil {
-		err = writeRecord(filepath.Join(staged, allocationFile), data, atomicfile.SyncFile)
+		err = atomicfile.Write(filepath.Join(staged, allocationFile), append(data, '\n'), atomicfile.SyncFile)
 	}
 	if err == nil {
 		err = unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, dir, unix.RENAME_NOREPLACE)
 	}
 	if err != nil {
-		return "", errors.Join(fmt.Errorf("record the container: %w", err), os.RemoveAll(staged))
+		return "", errors.Join(fmt.Errorf("record the container: %w", reserve.Classify(err)), os.RemoveAll(staged))
 	}
 	return dir, nil
 }
@@ -119,7 +123,7 @@ func Disown(dir string) error {
 func (d *Depot) Remove(dir, id string) error {
 	leaving := filepath.Join(d.Private("transit"), id)
 	err := os.Rename(dir, leaving)
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if reserve.NoSpace(err) {
 		// Even a rename can need a block. Deleting in place frees some.
 		leaving = dir
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {

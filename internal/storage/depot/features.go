@@ -54,7 +54,7 @@ func (d *Depot) Use(set compat.Set) error {
 	}
 	data, err := json.MarshalIndent(merged, "", "  ")
 	if err == nil {
-		err = writeRecord(filepath.Join(d.Path, featuresFile), data, atomicfile.SyncAll)
+		err = d.writeRecord(filepath.Join(d.Path, featuresFile), data, atomicfile.SyncAll)
 	}
 	if err != nil {
 		return fmt.Errorf("record the depot's features: %w", err)

@@ -34,7 +34,8 @@ func readRecord[T any](path string, parse func([]byte) (*T, error)) (*T, error) 
 	return record, nil
 }
 
-// writeRecord replaces a record, which ends in a newline for those who read it.
-func writeRecord(path string, data []byte, sync atomicfile.Sync) error {
-	return atomicfile.Write(path, append(data, '\n'), sync)
+// writeRecord replaces a record, even on a full filesystem.
+func (d *Depot) writeRecord(path string, data []byte, sync atomicfile.Sync) error {
+	data = append(data, '\n')
+	return d.Reserve.Use(func() error { return atomicfile.Write(path, data, sync) })
 }

@@ -17,7 +17,8 @@ const jobIDBlock = 1000
 // JobIDs hands out ids that no earlier server on the depot has used, until 32
 // bits run out and they start again.
 type JobIDs struct {
-	path string
+	depot *Depot
+	path  string
 
 	mu             sync.Mutex // guards the fields below and the file
 	last, reserved uint32
@@ -25,7 +26,7 @@ type JobIDs struct {
 
 // JobIDs reads how far the ids have got.
 func (d *Depot) JobIDs() (*JobIDs, error) {
-	ids := &JobIDs{path: d.Private("job-ids")}
+	ids := &JobIDs{depot: d, path: d.Private("job-ids")}
 	reserved, err := readRecord(ids.path, func(data []byte) (*uint32, error) {
 		n := new(uint32)
 		return n, json.Unmarshal(data, n)
@@ -48,7 +49,7 @@ func (ids *JobIDs) Next() (uint32, error) {
 		if from > math.MaxUint32-jobIDBlock {
 			from = 0
 		}
-		if err := writeRecord(ids.path, strconv.AppendUint(nil, uint64(from+jobIDBlock), 10), atomicfile.SyncAll); err != nil {
+		if err := ids.depot.writeRecord(ids.path, strconv.AppendUint(nil, uint64(from+jobIDBlock), 10), atomicfile.SyncAll); err != nil {
 			return 0, fmt.Errorf("reserve job ids: %w", err)
 		}
 		ids.last, ids.reserved = from, from+jobIDBlock

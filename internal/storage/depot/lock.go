@@ -45,7 +45,7 @@ func (d *Depot) lock() (err error) {
 		err = d.passOver()
 	}
 	if errors.Is(err, unix.EWOULDBLOCK) {
-		return fault.New(fmt.Sprintf("depot %s is held by another server", d.Path),
+		return fault.WrongState.Of(fault.Depot).New(fmt.Sprintf("depot %s is held by another server", d.Path),
 			"stop that server, or give this one its own server.container_depot_path")
 	}
 	return err

@@ -195,7 +195,7 @@ func (d *Depot) Save(dir string, s *Snapshot) error {
 	data, err := s.Marshal()
 	if err == nil {
 		// The directory needs no sync, because a power cut also ends the container.
-		err = writeRecord(filepath.Join(dir, snapshotFile), data, atomicfile.SyncFile)
+		err = d.writeRecord(filepath.Join(dir, snapshotFile), data, atomicfile.SyncFile)
 	}
 	if err != nil {
 		return fmt.Errorf("save the container's snapshot: %w", err)

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/storage/reserve"
 	"github.com/warden/warden/internal/testing/testhost"
 )
 
@@ -44,7 +45,7 @@ func await(t testing.TB, what string, done func() bool) {
 	}
 }
 
-// site is a depot and the kind of volume to make in it.
+// site is a depot and the kind of disk to make in it.
 type site struct {
 	manager  *Manager
 	kind     Kind
@@ -53,27 +54,27 @@ type site struct {
 
 func newSite(t testing.TB, depot string, capacity int64) *site {
 	t.Helper()
-	m, err := New(Options{Depot: depot, Enabled: true, ImageSize: capacity})
+	m, err := New(Options{Depot: depot, Enabled: true, ImageSize: capacity, Reserve: reserve.At(filepath.Join(depot, "reserve"))})
 	must(t, err)
 	kind, err := m.Kind()
 	must(t, err)
 	return &site{manager: m, kind: kind}
 }
 
-func (s *site) volume(t testing.TB) *Volume {
+func (s *site) disk(t testing.TB) *Disk {
 	t.Helper()
 	dir, err := os.MkdirTemp(s.manager.opts.Depot, "")
 	must(t, err)
 	s.projects++
-	return s.manager.Volume(dir, s.kind, 4_000_000+s.projects)
+	return s.manager.Disk(dir, s.kind, 4_000_000+s.projects)
 }
 
-func (s *site) create(t *testing.T) *Volume {
+func (s *site) create(t *testing.T) *Disk {
 	t.Helper()
-	v := s.volume(t)
-	t.Cleanup(func() { must(t, v.Remove(context.Background())) })
-	must(t, v.Create())
-	return v
+	d := s.disk(t)
+	t.Cleanup(func() { must(t, d.Remove(context.Background())) })
+	must(t, d.Create())
+	return d
 }
 
 // quotaDepot mounts a new filesystem with project quotas. It returns "" where
@@ -93,7 +94,7 @@ func quotaDepot(t *testing.T, mkfs ...string) string {
 	return depot
 }
 
-// eachKind runs test with every kind of volume that this kernel can make.
+// eachKind runs test with every kind of disk that this kernel can make.
 func eachKind(t *testing.T, test func(*testing.T, *site)) {
 	eachImage(t, test)
 	for _, mkfs := range [][]string{mkfsXFS, mkfsExt4} {
@@ -120,9 +121,9 @@ func eachImage(t *testing.T, test func(*testing.T, *site)) {
 	}
 }
 
-// asTenant runs do as root without CAP_SYS_RESOURCE, which is how overlayfs
+// asContainer runs do as root without CAP_SYS_RESOURCE, which is how overlayfs
 // writes for a container. ext4 lets that capability past a quota.
-func asTenant(t *testing.T, do func() error) error {
+func asContainer(t *testing.T, do func() error) error {
 	t.Helper()
 	result := make(chan error)
 	go func() {
@@ -139,16 +140,16 @@ func asTenant(t *testing.T, do func() error) error {
 	return <-result
 }
 
-func fill(t *testing.T, v *Volume, name string, size int) error {
+func fill(t *testing.T, d *Disk, name string, size int) error {
 	t.Helper()
-	return asTenant(t, func() error { return os.WriteFile(filepath.Join(v.path(), name), make([]byte, size), 0o644) })
+	return asContainer(t, func() error { return os.WriteFile(filepath.Join(d.path(), name), make([]byte, size), 0o644) })
 }
 
-func touch(t *testing.T, v *Volume, count int) error {
+func touch(t *testing.T, d *Disk, count int) error {
 	t.Helper()
-	return asTenant(t, func() error {
+	return asContainer(t, func() error {
 		for i := range count {
-			if err := os.WriteFile(filepath.Join(v.path(), strconv.Itoa(i)), nil, 0o644); err != nil {
+			if err := os.WriteFile(filepath.Join(d.path(), strconv.Itoa(i)), nil, 0o644); err != nil {
 				return err
 			}
 		}
@@ -158,9 +159,9 @@ func touch(t *testing.T, v *Volume, count int) error {
 
 func full(err error) bool { return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) }
 
-func usage(t *testing.T, v *Volume) (bytes, inodes uint64) {
+func usage(t *testing.T, d *Disk) (bytes, inodes uint64) {
 	t.Helper()
-	bytes, inodes, err := v.Usage()
+	bytes, inodes, err := d.Usage()
 	must(t, err)
 	return bytes, inodes
 }

@@ -14,70 +14,82 @@ import (
 	"github.com/warden/warden/internal/fault"
 )
 
-func (v *Volume) imagePath() string { return filepath.Join(v.dir, "disk.img") }
+func (d *Disk) imagePath() string { return filepath.Join(d.dir, "disk.img") }
 
 // loopLink is a symbolic link to the loop device that the image was last given.
-func (v *Volume) loopLink() string { return filepath.Join(v.dir, "disk.loop") }
+func (d *Disk) loopLink() string { return filepath.Join(d.dir, "disk.loop") }
 
-func (v *Volume) createImage() error {
-	t, err := v.manager.template(v.kind)
+func (d *Disk) createImage() error {
+	t, err := d.manager.template(d.kind)
 	if err != nil {
 		return err
 	}
-	image, err := os.OpenFile(v.imagePath(), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	image, err := os.OpenFile(d.imagePath(), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = image.Close() }()
+	disableCopyOnWrite(image)
 	if err := t.writeTo(image); err != nil {
 		return err
 	}
-	return v.attachAndMount(image)
+	return d.attachAndMount(image)
 }
 
-func (v *Volume) remountImage() error {
-	image, err := os.OpenFile(v.imagePath(), os.O_RDWR, 0)
+// disableCopyOnWrite has btrfs overwrite an image in place. Otherwise each
+// overwrite needs new space, which a full depot does not have, and fragments the
+// file. It works only on an empty file. Other filesystems refuse the flag and
+// do not need it.
+func disableCopyOnWrite(image *os.File) {
+	const noCopyOnWrite = 0x800000 // FS_NOCOW_FL
+	if flags, err := unix.IoctlGetUint32(int(image.Fd()), unix.FS_IOC_GETFLAGS); err == nil {
+		_ = unix.IoctlSetPointerInt(int(image.Fd()), unix.FS_IOC_SETFLAGS, int(flags|noCopyOnWrite))
+	}
+}
+
+func (d *Disk) remountImage() error {
+	image, err := os.OpenFile(d.imagePath(), os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = image.Close() }()
 	// A running container still has the filesystem mounted. Through the same
 	// device the kernel shares it; through another it would corrupt it.
-	device, err := os.Readlink(v.loopLink())
+	device, err := os.Readlink(d.loopLink())
 	if errors.Is(err, fs.ErrNotExist) {
-		return v.attachAndMount(image)
+		return d.attachAndMount(image)
 	} else if err != nil {
 		return err
 	}
 	loop, err := reopenLoop(device, image)
 	if errors.Is(err, errDetached) {
-		return v.attachAndMount(image)
+		return d.attachAndMount(image)
 	} else if err != nil {
 		return err
 	}
 	defer func() { _ = loop.Close() }()
-	return v.mount(loop)
+	return d.mount(loop)
 }
 
 // attachAndMount records the device before it mounts. Until then only our
 // descriptor holds the device, so a crash leaves none that is not recorded.
-func (v *Volume) attachAndMount(image *os.File) error {
+func (d *Disk) attachAndMount(image *os.File) error {
 	loop, err := attachLoop(image)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = loop.Close() }()
-	if err := removeFile(v.loopLink()); err != nil {
+	if err := removeFile(d.loopLink()); err != nil {
 		return err
 	}
-	if err := os.Symlink(loop.Name(), v.loopLink()); err != nil {
+	if err := os.Symlink(loop.Name(), d.loopLink()); err != nil {
 		return err
 	}
-	return v.mount(loop)
+	return d.mount(loop)
 }
 
-func (v *Volume) mount(loop *os.File) error {
-	mount, err := mountDetached(loop, v.kind)
+func (d *Disk) mount(loop *os.File) error {
+	mount, err := mountDetached(loop, d.kind)
 	if err != nil {
 		return err
 	}
@@ -87,8 +99,8 @@ func (v *Volume) mount(loop *os.File) error {
 	for _, name := range []string{"mb_prefetch", "mb_prefetch_limit"} {
 		_ = tune(loop.Name(), name, 1)
 	}
-	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, v.path(), unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
-		return &fs.PathError{Op: "mount", Path: v.path(), Err: err}
+	if err := unix.MoveMount(int(mount.Fd()), "", unix.AT_FDCWD, d.path(), unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
+		return &fs.PathError{Op: "mount", Path: d.path(), Err: err}
 	}
 	return nil
 }
@@ -131,23 +143,23 @@ func mountDetached(loop *os.File, kind Kind) (*os.File, error) {
 
 // removeImage detaches lazily, since a reader on the host may have a log open.
 // The loop device frees itself when the last user goes.
-func (v *Volume) removeImage() error {
-	err := unix.Unmount(v.path(), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+func (d *Disk) removeImage() error {
+	err := unix.Unmount(d.path(), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
-		return &fs.PathError{Op: "unmount", Path: v.path(), Err: err}
+		return &fs.PathError{Op: "unmount", Path: d.path(), Err: err}
 	}
-	return errors.Join(removeFile(v.imagePath()), removeFile(v.loopLink()))
+	return errors.Join(removeFile(d.imagePath()), removeFile(d.loopLink()))
 }
 
 // fitImage returns the byte limit to enforce when asked for limit.
-func (v *Volume) fitImage(limit uint64) (uint64, error) {
-	info, err := os.Stat(v.imagePath())
+func (d *Disk) fitImage(limit uint64) (uint64, error) {
+	info, err := os.Stat(d.imagePath())
 	if err != nil {
 		return 0, err
 	}
 	capacity := uint64(capacityOf(info.Size()))
 	if limit > capacity {
-		return 0, fault.Advise(fmt.Errorf("disk limit of %d bytes is above the container's disk size of %d", limit, capacity),
+		return 0, fault.Advise(fault.Invalid.Errorf("disk limit of %d bytes is above the container's disk size of %d", limit, capacity),
 			"ask for less, or raise server.quota.image_size and create the container again")
 	}
 	return cmp.Or(limit, capacity), nil
@@ -156,19 +168,25 @@ func (v *Volume) fitImage(limit uint64) (uint64, error) {
 // holdBack limits the ext4 filesystem at top by reserving all its other blocks.
 // Unlike the blocks reserved for root, no user or capability reaches these.
 func holdBack(top *os.File, limit uint64) error {
-	var stat unix.Stat_t
-	var space unix.Statfs_t
-	if err := cmp.Or(unix.Fstat(int(top.Fd()), &stat), unix.Fstatfs(int(top.Fd()), &space)); err != nil {
-		return &fs.PathError{Op: "stat", Path: top.Name(), Err: err}
-	}
-	device, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
+	device, err := loopDeviceOf(top)
 	if err != nil {
 		return err
 	}
-	if unix.Major(stat.Dev) != loopMajor {
-		return fmt.Errorf("%s is on %s, not on its image", top.Name(), filepath.Base(device))
+	var space unix.Statfs_t
+	if err := unix.Fstatfs(int(top.Fd()), &space); err != nil {
+		return &fs.PathError{Op: "statfs", Path: top.Name(), Err: err}
 	}
 	return tune(device, "reserved_clusters", space.Blocks-min(limit/blockSize, space.Blocks))
+}
+
+// identify notes which device an image is mounted from.
+func (d *Disk) identify(top *os.File) (err error) {
+	if d.isImage() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.device, err = loopDeviceOf(top)
+	}
+	return err
 }
 
 // tune changes a setting of the ext4 filesystem that is mounted from device.

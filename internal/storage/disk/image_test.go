@@ -27,87 +27,87 @@ func TestImageOffersItsWholeCapacityAndNoMore(t *testing.T) {
 	for _, capacity := range []int64{mib, 128 << 30} {
 		s := newSite(t, t.TempDir(), capacity)
 		s.kind = Image
-		v := s.create(t)
+		d := s.create(t)
 		var space unix.Statfs_t
-		must(t, unix.Statfs(v.path(), &space))
-		if used, _ := usage(t, v); space.Bavail*blockSize+used != uint64(capacity) {
+		must(t, unix.Statfs(d.path(), &space))
+		if used, _ := usage(t, d); space.Bavail*blockSize+used != uint64(capacity) {
 			t.Errorf("%d bytes free and %d used, of %d", space.Bavail*blockSize, used, capacity)
 		}
 		if space.Ffree < 200_000 || space.Flags&(unix.ST_NOSUID|unix.ST_NODEV) != unix.ST_NOSUID|unix.ST_NODEV {
 			t.Errorf("%d free inodes, mount flags %#x", space.Ffree, space.Flags)
 		}
-		if taken := onDisk(t, v); taken > mib {
+		if taken := onDisk(t, d); taken > mib {
 			t.Errorf("an empty image takes %d bytes of the depot", taken)
 		}
 
 		// The image's own size counts, not that of a later configuration.
-		v.manager = &Manager{opts: Options{ImageSize: 2 * capacity}}
-		must(t, v.Limit(Limits{BytesHard: uint64(capacity)}))
-		if err := v.Limit(Limits{BytesHard: uint64(capacity) + 1}); err == nil || !strings.Contains(err.Error(), "disk size") {
+		d.manager = &Manager{opts: Options{ImageSize: 2 * capacity}}
+		must(t, d.Limit(Limits{BytesHard: uint64(capacity)}))
+		if err := d.Limit(Limits{BytesHard: uint64(capacity) + 1}); err == nil || !strings.Contains(err.Error(), "disk size") {
 			t.Errorf("a limit above the capacity gave %v", err)
 		}
 	}
 }
 
-func onDisk(t *testing.T, v *Volume) int64 {
+func onDisk(t *testing.T, d *Disk) int64 {
 	t.Helper()
 	var stat unix.Stat_t
-	must(t, unix.Stat(v.imagePath(), &stat))
+	must(t, unix.Stat(d.imagePath(), &stat))
 	return stat.Blocks * 512
 }
 
 func TestDeletingGivesSpaceBackToTheDepot(t *testing.T) {
 	eachImage(t, func(t *testing.T, s *site) {
-		v := s.create(t)
-		must(t, fill(t, v, "a", 8*mib))
-		must(t, v.withTop(func(top *os.File) error { return unix.Syncfs(int(top.Fd())) }))
-		if taken := onDisk(t, v); taken < 8*mib {
+		d := s.create(t)
+		must(t, fill(t, d, "a", 8*mib))
+		must(t, d.withTop(func(top *os.File) error { return unix.Syncfs(int(top.Fd())) }))
+		if taken := onDisk(t, d); taken < 8*mib {
 			t.Fatalf("8 MiB take %d bytes", taken)
 		}
-		must(t, os.Remove(filepath.Join(v.path(), "a")))
-		await(t, "the image shrinks", func() bool { return onDisk(t, v) < 2*mib })
+		must(t, os.Remove(filepath.Join(d.path(), "a")))
+		await(t, "the image shrinks", func() bool { return onDisk(t, d) < 2*mib })
 	})
 }
 
 func TestRecoverSharesTheFilesystemOfARunningContainer(t *testing.T) {
 	eachImage(t, func(t *testing.T, s *site) {
-		v := s.create(t)
-		must(t, v.Recover())
-		open, err := os.Create(filepath.Join(v.path(), "log"))
+		d := s.create(t)
+		must(t, d.Recover())
+		open, err := os.Create(filepath.Join(d.path(), "log"))
 		must(t, err)
 		defer func() { _ = open.Close() }()
-		must(t, unix.Unmount(v.path(), unix.MNT_DETACH))
-		must(t, os.Rename(v.dir, v.dir+"-renamed"))
-		v.dir += "-renamed"
-		if _, _, err := v.Usage(); !errors.Is(err, errNotMounted) || !errors.Is(v.Limit(Limits{}), errNotMounted) {
+		must(t, unix.Unmount(d.path(), unix.MNT_DETACH))
+		must(t, os.Rename(d.dir, d.dir+"-renamed"))
+		d.dir += "-renamed"
+		if _, _, err := d.Usage(); !errors.Is(err, errNotMounted) || !errors.Is(d.Limit(Limits{}), errNotMounted) {
 			t.Fatalf("reached the depot's filesystem: %v", err)
 		}
 
-		must(t, v.Recover())
+		must(t, d.Recover())
 		_, err = open.WriteString("still here")
 		must(t, err)
-		if got, _ := os.ReadFile(filepath.Join(v.path(), "log")); string(got) != "still here" || len(testhost.Loops(v.dir)) != 1 {
-			t.Errorf("read %q through loop devices %v", got, testhost.Loops(v.dir))
+		if got, _ := os.ReadFile(filepath.Join(d.path(), "log")); string(got) != "still here" || len(testhost.Loops(d.dir)) != 1 {
+			t.Errorf("read %q through loop devices %v", got, testhost.Loops(d.dir))
 		}
 	})
 }
 
 func TestRecoverAfterTheLoopDeviceWentToAnother(t *testing.T) {
 	eachImage(t, func(t *testing.T, s *site) {
-		v, other := s.create(t), s.create(t)
-		must(t, fill(t, v, "a", mib))
-		must(t, unix.Unmount(v.path(), 0))
-		await(t, "the loop device is free", func() bool { return len(testhost.Loops(v.dir)) == 0 })
+		d, other := s.create(t), s.create(t)
+		must(t, fill(t, d, "a", mib))
+		must(t, unix.Unmount(d.path(), 0))
+		await(t, "the loop device is free", func() bool { return len(testhost.Loops(d.dir)) == 0 })
 		taken, err := os.Readlink(other.loopLink())
 		must(t, err)
-		must(t, errors.Join(os.Remove(v.loopLink()), os.Symlink(taken, v.loopLink())))
+		must(t, errors.Join(os.Remove(d.loopLink()), os.Symlink(taken, d.loopLink())))
 
-		must(t, v.Recover())
-		must(t, v.Limit(Limits{BytesHard: 2 * mib}))
-		if info, err := os.Stat(filepath.Join(v.path(), "a")); err != nil || info.Size() != mib {
+		must(t, d.Recover())
+		must(t, d.Limit(Limits{BytesHard: 2 * mib}))
+		if info, err := os.Stat(filepath.Join(d.path(), "a")); err != nil || info.Size() != mib {
 			t.Errorf("after recovery: %v, %v", info, err)
 		}
-		if err := fill(t, v, "b", 2*mib); !full(err) {
+		if err := fill(t, d, "b", 2*mib); !full(err) {
 			t.Errorf("a write past the limit gave %v", err)
 		}
 	})
@@ -117,10 +117,10 @@ func TestConcurrentImages(t *testing.T) {
 	s := newSite(t, t.TempDir(), testCapacity)
 	var wg sync.WaitGroup
 	for range 4 {
-		v := s.volume(t)
+		d := s.disk(t)
 		wg.Go(func() {
 			for range 5 {
-				if err := errors.Join(v.Create(), v.Remove(t.Context())); err != nil {
+				if err := errors.Join(d.Create(), d.Remove(t.Context())); err != nil {
 					t.Error(err)
 				}
 			}
@@ -148,7 +148,7 @@ func TestLoopNodeIsMadeWhereDevLacksIt(t *testing.T) {
 }
 
 func BenchmarkCreateAndRemove(b *testing.B) {
-	v := newSite(b, b.TempDir(), 128<<30).volume(b)
+	d := newSite(b, b.TempDir(), 128<<30).disk(b)
 	cpu := func() int64 {
 		var used unix.Rusage
 		must(b, unix.Getrusage(unix.RUSAGE_SELF, &used))
@@ -156,7 +156,7 @@ func BenchmarkCreateAndRemove(b *testing.B) {
 	}
 	before := cpu()
 	for b.Loop() {
-		must(b, errors.Join(v.Create(), os.Mkdir(v.path()+"/rootfs", 0o755), v.Remove(b.Context())))
+		must(b, errors.Join(d.Create(), os.Mkdir(d.path()+"/rootfs", 0o755), d.Remove(b.Context())))
 	}
 	b.ReportMetric(float64(cpu()-before)/float64(b.N), "cpu-ns/op")
 }

@@ -104,3 +104,19 @@ func openLoop(device string) (*os.File, error) {
 	}
 	return os.OpenFile(device, os.O_RDWR, 0)
 }
+
+// loopDeviceOf returns the name of the loop device that holds a file's filesystem.
+func loopDeviceOf(file *os.File) (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
+		return "", &fs.PathError{Op: "stat", Path: file.Name(), Err: err}
+	}
+	device, err := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
+	if err != nil {
+		return "", err
+	}
+	if unix.Major(stat.Dev) != loopMajor {
+		return "", fmt.Errorf("%s is on %s, not on its image", file.Name(), filepath.Base(device))
+	}
+	return filepath.Base(device), nil
+}

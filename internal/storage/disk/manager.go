@@ -7,16 +7,19 @@ package disk
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/reserve"
 )
 
-// Kind is how a volume is accounted and limited. A volume keeps its kind for life.
+// Kind is how a disk is accounted and limited. A disk keeps its kind for life.
 type Kind string
 
-// The kinds of volume.
+// The kinds of disk.
 const (
 	// None is a plain directory, with no accounting.
 	None Kind = "none"
@@ -36,12 +39,23 @@ type Options struct {
 	Enabled bool
 	// ImageSize is the most that a new image can hold, in bytes.
 	ImageSize int64
-	Log       *slog.Logger
+	// Reserve is space in the depot that the Manager keeps filled.
+	Reserve *reserve.Reserve
+	Log     *slog.Logger
 }
 
-// Manager makes volumes. It is safe for concurrent use.
+// A Manager makes disks and shares the depot's room among them. It is safe for
+// concurrent use.
 type Manager struct {
 	opts Options
+
+	monitor monitor
+	// last is nil until the first check.
+	last atomic.Pointer[estimate]
+	// writesExpected says that a job or a copy has begun since the last check.
+	writesExpected atomic.Bool
+	// reserveShort is guarded by monitor.checking. It keeps a warning from repeating.
+	reserveShort bool
 
 	mu        sync.Mutex // guards the fields below
 	kind      Kind       // "" until probed
@@ -51,16 +65,16 @@ type Manager struct {
 // New returns a Manager. It changes nothing on disk.
 func New(opts Options) (*Manager, error) {
 	if opts.Enabled && (opts.ImageSize <= 0 || opts.ImageSize > maxCapacity) {
-		return nil, fault.Advise(fmt.Errorf("disk image size of %d bytes is out of range", opts.ImageSize),
+		return nil, fault.Advise(fault.Invalid.Errorf("disk image size of %d bytes is out of range", opts.ImageSize),
 			fmt.Sprintf("set server.quota.image_size to at most %dG", maxCapacity>>30))
 	}
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	return &Manager{opts: opts, templates: make(map[Kind]*template)}, nil
+	return &Manager{opts: opts, templates: map[Kind]*template{}, monitor: monitor{watched: map[*Disk]struct{}{}}}, nil
 }
 
-// Kind returns the best kind that this host supports, which new volumes should
+// Kind returns the best kind that this host supports, which new disks should
 // get. The depot must exist. The first successful call finds out by trying.
 func (m *Manager) Kind() (Kind, error) {
 	if !m.opts.Enabled {
@@ -100,7 +114,7 @@ func (m *Manager) probe() (Kind, error) {
 	if own := fault.Advice(err); own != "" {
 		advice = own + ", " + advice
 	}
-	return "", fault.Advise(fmt.Errorf("disk limits do not work on this host: %w", err), advice)
+	return "", fault.Advise(fault.Unsupported.Errorf("disk limits do not work on this host: %w", err), advice)
 }
 
 func (m *Manager) template(kind Kind) (*template, error) {
@@ -116,8 +130,8 @@ func (m *Manager) template(kind Kind) (*template, error) {
 	return m.templates[kind], nil
 }
 
-// Volume returns the volume in the container directory dir, made or not.
+// Disk returns the disk in the container directory dir, made or not.
 // project must be above 0 and differ from that of every other container.
-func (m *Manager) Volume(dir string, kind Kind, project uint32) *Volume {
-	return &Volume{manager: m, dir: dir, kind: kind, project: project}
+func (m *Manager) Disk(dir string, kind Kind, project uint32) *Disk {
+	return &Disk{manager: m, dir: dir, kind: kind, project: project, ceiling: math.MaxUint64}
 }

@@ -8,15 +8,18 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/kernel/sigmask"
 )
 
 const (
 	blockSize     = 4096
+	inodeSize     = 256
 	bytesPerInode = 16 << 10
 	minInodes     = 1 << 18 // above the 200,000 that the DEA asks for
 	capacityUnit  = 1 << 20
@@ -111,9 +114,10 @@ func format(kind Kind, capacity int64) (*os.File, error) {
 
 func mke2fs(image *os.File, kind Kind, capacity int64) error {
 	// "none" sets the host's mke2fs.conf aside. There is no journal and no
-	// spare superblock, since no image is ever mounted after a power cut.
+	// spare superblock, since no image is ever mounted after a power cut. Without
+	// large_dir, a huge directory would cause a warning that reads as a failure.
 	features := "none,sparse_super,sparse_super2,large_file,huge_file,filetype,dir_index,dir_nlink," +
-		"ext_attr,extent,extra_isize,flex_bg,uninit_bg"
+		"large_dir,ext_attr,extent,extra_isize,flex_bg,uninit_bg"
 	extended := "num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0"
 	if kind == QuotaImage {
 		features += ",quota,project"
@@ -122,14 +126,18 @@ func mke2fs(image *os.File, kind Kind, capacity int64) error {
 	ctx, cancel := context.WithTimeout(context.Background(), formatTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, findMke2fs(), "-q", "-F", "-m", "0", "-O", features, "-E", extended,
-		"-b", strconv.Itoa(blockSize), "-I", "256", "-N", strconv.FormatInt(max(capacity/bytesPerInode, minInodes), 10),
+		"-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(inodeSize), "-N", strconv.FormatInt(max(capacity/bytesPerInode, minInodes), 10),
 		"-G", "65536", // all metadata in one place, so that few blocks are written
 		"/proc/self/fd/3")
 	cmd.ExtraFiles = []*os.File{image}
-	if output, err := cmd.CombinedOutput(); errors.Is(err, exec.ErrNotFound) {
-		return fault.New("mke2fs is not installed", "install e2fsprogs")
+	// A signal to the server's process group must not end it.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	var output bytes.Buffer
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := sigmask.Blocked(cmd.Run); errors.Is(err, exec.ErrNotFound) {
+		return fault.Unsupported.New("mke2fs is not installed", "install e2fsprogs")
 	} else if err != nil {
-		return fmt.Errorf("mke2fs: %w: %s", err, bytes.Join(bytes.Fields(output), []byte(" ")))
+		return fmt.Errorf("mke2fs: %w: %s", err, bytes.Join(bytes.Fields(output.Bytes()), []byte(" ")))
 	}
 	return nil
 }

@@ -14,8 +14,8 @@ import (
 // maxDepth bounds the descriptors that removeTree holds.
 const maxDepth = 32
 
-// removeTree is os.RemoveAll for a tree that a tenant shaped. That takes a
-// descriptor for each level, and a tenant can nest more directories than the
+// removeTree is os.RemoveAll for a tree that a container shaped. That takes a
+// descriptor for each level, and a container can nest more directories than the
 // server has descriptors; this moves deep ones to the top instead.
 func removeTree(ctx context.Context, path string) error {
 	for {

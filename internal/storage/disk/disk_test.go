@@ -8,85 +8,87 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/storage/reserve"
 	"github.com/warden/warden/internal/testing/testhost"
 )
 
 func TestByteLimitBindsAndMoves(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
-		v, neighbour := s.create(t), s.create(t)
+		d, neighbour := s.create(t), s.create(t)
 		// The soft limit is above the hard one, which XFS would ignore silently.
-		must(t, v.Limit(Limits{BytesHard: 4 * mib, BytesSoft: math.MaxUint64}))
-		must(t, fill(t, v, "a", 3*mib))
-		if err := fill(t, v, "b", 3*mib); !full(err) {
+		must(t, d.Limit(Limits{BytesHard: 4 * mib, BytesSoft: math.MaxUint64}))
+		must(t, fill(t, d, "a", 3*mib))
+		if err := fill(t, d, "b", 3*mib); !full(err) {
 			t.Fatalf("a write past the limit gave %v", err)
 		}
-		if bytes, _ := usage(t, v); bytes > 4*mib {
+		if bytes, _ := usage(t, d); bytes > 4*mib {
 			t.Errorf("holds %d bytes under a limit of 4 MiB", bytes)
 		}
 		must(t, fill(t, neighbour, "a", 6*mib))
 
-		must(t, v.Limit(Limits{BytesHard: 8 * mib}))
-		must(t, fill(t, v, "b", 3*mib))
-		must(t, v.Limit(Limits{BytesHard: 1}))
-		if err := fill(t, v, "c", 64<<10); !full(err) {
+		must(t, d.Limit(Limits{BytesHard: 8 * mib}))
+		must(t, fill(t, d, "b", 3*mib))
+		must(t, d.Limit(Limits{BytesHard: 1}))
+		if err := fill(t, d, "c", 64<<10); !full(err) {
 			t.Fatalf("a write after lowering the limit gave %v", err)
 		}
-		must(t, v.Limit(Limits{}))
-		must(t, fill(t, v, "c", 6*mib))
+		must(t, d.Limit(Limits{}))
+		must(t, fill(t, d, "c", 6*mib))
 	})
 }
 
 func TestUsageFollowsWrites(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
-		v := s.create(t)
-		bytes0, inodes0 := usage(t, v)
+		d := s.create(t)
+		bytes0, inodes0 := usage(t, d)
 		if bytes0 > 32<<10 || inodes0 == 0 || inodes0 > 2 {
-			t.Errorf("a new volume holds %d bytes and %d inodes", bytes0, inodes0)
+			t.Errorf("a new disk holds %d bytes and %d inodes", bytes0, inodes0)
 		}
-		must(t, fill(t, v, "a", 5*mib))
-		must(t, touch(t, v, 9))
-		bytes, inodes := usage(t, v)
+		must(t, fill(t, d, "a", 5*mib))
+		must(t, touch(t, d, 9))
+		bytes, inodes := usage(t, d)
 		if grown := bytes - bytes0; grown < 5*mib || grown > 5*mib+32<<10 || inodes-inodes0 != 10 {
 			t.Errorf("5 MiB in 10 files added %d bytes and %d inodes", grown, inodes-inodes0)
 		}
-		must(t, os.Remove(filepath.Join(v.path(), "a")))
-		await(t, "the space is back", func() bool { bytes, _ := usage(t, v); return bytes <= bytes0+32<<10 })
+		must(t, os.Remove(filepath.Join(d.path(), "a")))
+		await(t, "the space is back", func() bool { bytes, _ := usage(t, d); return bytes <= bytes0+32<<10 })
 	})
 }
 
 func TestInodeLimit(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
-		v := s.create(t)
-		must(t, v.Limit(Limits{InodesHard: 20}))
-		err := touch(t, v, 30)
-		_, inodes := usage(t, v)
-		if v.EnforcesInodes() && (!full(err) || inodes != 20) || !v.EnforcesInodes() && (err != nil || inodes <= 30) {
-			t.Errorf("enforces: %v; 30 files under a limit of 20 gave %v and %d inodes", v.EnforcesInodes(), err, inodes)
+		d := s.create(t)
+		must(t, d.Limit(Limits{InodesHard: 20}))
+		err := touch(t, d, 30)
+		_, inodes := usage(t, d)
+		enforces := s.kind != Image
+		if enforces && (!full(err) || inodes != 20) || !enforces && (err != nil || inodes <= 30) {
+			t.Errorf("enforces: %v; 30 files under a limit of 20 gave %v and %d inodes", enforces, err, inodes)
 		}
-		must(t, v.Limit(Limits{InodesHard: math.MaxUint64}))
-		must(t, touch(t, v, 30))
+		must(t, d.Limit(Limits{InodesHard: math.MaxUint64}))
+		must(t, touch(t, d, 30))
 	})
 }
 
-func TestRemoveLeavesNothingForTheNextTenant(t *testing.T) {
+func TestRemoveLeavesNothingForTheNextContainer(t *testing.T) {
 	eachKind(t, func(t *testing.T, s *site) {
-		v := s.create(t)
-		must(t, fill(t, v, "a", mib))
-		must(t, v.Limit(Limits{BytesHard: 1, InodesHard: 1}))
-		reader, err := os.Open(filepath.Join(v.path(), "a"))
+		d := s.create(t)
+		must(t, fill(t, d, "a", mib))
+		must(t, d.Limit(Limits{BytesHard: 1, InodesHard: 1}))
+		reader, err := os.Open(filepath.Join(d.path(), "a"))
 		must(t, err)
 		for range 2 {
-			must(t, v.Remove(t.Context()))
+			must(t, d.Remove(t.Context()))
 		}
 		must(t, reader.Close())
-		if left, _ := os.ReadDir(v.dir); len(left) > 0 {
+		if left, _ := os.ReadDir(d.dir); len(left) > 0 {
 			t.Errorf("left behind: %v", left)
 		}
-		await(t, "the loop device is free", func() bool { return len(testhost.Loops(v.dir)) == 0 })
+		await(t, "the loop device is free", func() bool { return len(testhost.Loops(d.dir)) == 0 })
 
-		must(t, v.Create())
-		must(t, fill(t, v, "b", 2*mib))
-		if info, err := os.Stat(v.path()); err != nil || info.Mode().Perm() != 0o755 {
+		must(t, d.Create())
+		must(t, fill(t, d, "b", 2*mib))
+		if info, err := os.Stat(d.path()); err != nil || info.Mode().Perm() != 0o755 {
 			t.Errorf("the top directory: %v, %v", info, err)
 		}
 	})
@@ -106,16 +108,16 @@ func TestImagesGetQuotasWhereTheKernelHasThem(t *testing.T) {
 }
 
 func TestDisabled(t *testing.T) {
-	m, err := New(Options{Depot: t.TempDir()})
+	m, err := New(Options{Depot: t.TempDir(), Reserve: reserve.At(t.TempDir())})
 	must(t, err)
 	kind, err := m.Kind()
 	if kind != None || err != nil {
 		t.Fatalf("got %s, %v", kind, err)
 	}
-	v := (&site{manager: m, kind: kind}).create(t)
-	must(t, v.Recover())
-	must(t, v.Limit(Limits{}))
-	if v.Limit(Limits{BytesHard: mib}) == nil {
+	d := (&site{manager: m, kind: kind}).create(t)
+	must(t, d.Recover())
+	must(t, d.Limit(Limits{}))
+	if d.Limit(Limits{BytesHard: mib}) == nil {
 		t.Error("accepted a limit that nothing enforces")
 	}
 }

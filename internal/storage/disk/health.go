@@ -1,0 +1,88 @@
+package disk
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// The reasons for which a disk's container must be stopped.
+var (
+	ErrFailed     = errors.New("the disk has failed and may have lost data")
+	ErrInodeLimit = errors.New("the disk is past its inode limit")
+)
+
+const (
+	// An inode takes up to 512 bytes that no byte limit counts. So a disk with a
+	// byte limit and no inode limit gets a default one, at which its inodes take
+	// no more than its data can.
+	bytesPerDefaultInode, minDefaultInodes = 512, 4096
+	// inodeOverrun is how many times its default a disk of kind Image may reach.
+	// Only files that fit in its existing directories can take it there.
+	inodeOverrun = 4
+	// inodeRate is the most files that a container is expected to make in a second.
+	inodeRate = 200_000
+)
+
+// defaultInodes returns 0 if the limits need no default.
+func (l Limits) defaultInodes() uint64 {
+	if l.InodesHard != 0 || l.BytesHard == 0 {
+		return 0
+	}
+	return max(l.BytesHard/bytesPerDefaultInode, minDefaultInodes)
+}
+
+// Health returns ErrFailed, ErrInodeLimit or nil. It also finds a failure from
+// before the server started.
+func (d *Disk) Health() error {
+	if !d.isImage() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.health()
+}
+
+// health needs d.mu held. It goes by the inodes that the last check counted.
+func (d *Disk) health() error {
+	switch {
+	case d.syncFailed.Load() || d.hasErrors():
+		return ErrFailed
+	case d.kind == Image && d.limits.InodesHard != 0 && d.inodes > d.limits.InodesHard, d.pastDefaultInodes(inodeOverrun):
+		return ErrInodeLimit
+	}
+	return nil
+}
+
+// hasErrors reads ext4's counters, which last as long as the mount. It counts a
+// failed write of data as a warning, and one of metadata as an error. syncfs
+// would tell too, but only its first caller, and only after writing everything.
+func (d *Disk) hasErrors() bool {
+	if d.device == "" {
+		return false
+	}
+	for _, counter := range []string{"warning_count", "errors_count"} {
+		if count, err := os.ReadFile(filepath.Join("/sys/fs/ext4", d.device, counter)); err == nil && string(count) != "0\n" {
+			return true
+		}
+	}
+	return false
+}
+
+// pastDefaultInodes reports whether a disk without quotas has more than so many
+// times its default number of inodes. The caller holds d.mu.
+func (d *Disk) pastDefaultInodes(times uint64) bool {
+	limit := d.limits.defaultInodes()
+	return d.kind == Image && limit != 0 && d.inodes > times*limit
+}
+
+// inodeInterval returns how soon such a disk could reach its default. The
+// caller holds d.mu.
+func (d *Disk) inodeInterval() time.Duration {
+	limit := d.limits.defaultInodes()
+	if d.kind != Image || limit == 0 {
+		return maxInterval
+	}
+	return timeToUse(int64(limit-min(d.inodes, limit)), inodeRate)
+}
