@@ -2,6 +2,7 @@ package container
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
@@ -12,15 +13,19 @@ func (h hooks) AroundSetGraceTime(_ *proto.SetGraceTimeRequest, _ *proto.SetGrac
 	return h.c.exclusively(next)
 }
 
-// DoSetGraceTime sets or reads the grace time.
+// DoSetGraceTime sets or reads the grace time, and sets labels along with it.
 func (h hooks) DoSetGraceTime(req *proto.SetGraceTimeRequest, res *proto.SetGraceTimeResponse) error {
-	old := h.c.snapshot().GraceTime
-	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old)
+	old := h.c.snapshot()
+	labels, err := withLabels(slices.Clone(old.Labels), req.GetLabels())
+	if err != nil {
+		return err
+	}
+	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old.GraceTime)
 	res.GraceTime, res.NeverReap = seconds, new(seconds == nil)
-	if seconds == old {
+	if seconds == old.GraceTime && slices.Equal(labels, old.Labels) {
 		return nil
 	}
-	return h.c.change(func(s *depot.Settings) { s.GraceTime = seconds })
+	return h.c.change(func(s *depot.Settings) { s.GraceTime, s.Labels = seconds, labels })
 }
 
 // graceTime returns seconds, or nil for never.

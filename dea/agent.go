@@ -88,19 +88,20 @@ func (a *Agent) Instances(ctx context.Context, name string) ([]*Instance, error)
 		return nil, err
 	}
 	var instances []*Instance
+	var failures []error
 	for _, entry := range entries {
 		instance, entryErr := a.instanceOf(ctx, entry)
 		switch handle := entry.GetHandle(); {
 		case entryErr == nil:
 			instances = append(instances, instance)
 		case !errors.Is(entryErr, client.ErrUnknownHandle) && couldBeOf(name, handle):
-			err = errors.Join(err, fmt.Errorf("%s: %w", handle, entryErr))
+			failures = append(failures, fmt.Errorf("%s: %w", handle, entryErr))
 		}
 	}
 	slices.SortFunc(instances, func(a, b *Instance) int {
 		return cmp.Or(strings.Compare(a.Name, b.Name), cmp.Compare(a.Index, b.Index))
 	})
-	return instances, err
+	return instances, errors.Join(failures...)
 }
 
 func handleOf(name string, index int) string { return name + "-" + strconv.Itoa(index) }

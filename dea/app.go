@@ -98,8 +98,8 @@ func (app *App) validate() error {
 	for _, variable := range app.Env {
 		key, _, hasValue := strings.Cut(variable, "=")
 		switch {
-		case !hasValue || key == "" || strings.Trim(key, letters+digits+"_") != "" || strings.Contains(digits, key[:1]):
-			return fmt.Errorf(`the variable %.100q is not KEY=VALUE with a key of letters, digits and "_"`, key)
+		case !hasValue || key == "" || strings.Trim(key, letters+digits+"_.-") != "":
+			return fmt.Errorf(`the variable %.100q is not KEY=VALUE with a key of letters, digits, "_", "." and "-"`, key)
 		case len(variable) > maxVariable || strings.ContainsRune(variable, 0):
 			return fmt.Errorf("the value of %s holds a NUL or passes 128 KiB", key)
 		case key == "PORT":

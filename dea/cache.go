@@ -6,7 +6,6 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -17,6 +16,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/internal/atomicfile"
+	"github.com/warden/warden/internal/fault"
 )
 
 const (
@@ -26,6 +26,8 @@ const (
 	entryPrefix = "droplet-"
 )
 
+var errDropletSize = fault.Invalid.Of(fault.File).Errorf("the droplet passes %d GiB", maxDroplet>>30)
+
 // A checksum is a SHA-1 or SHA-256 in lower-case hex, or empty for none.
 type checksum string
 
@@ -33,7 +35,7 @@ func parseChecksum(text string) (checksum, error) {
 	digest := strings.ToLower(strings.TrimSpace(text))
 	digest = strings.TrimPrefix(strings.TrimPrefix(digest, "sha256:"), "sha1:")
 	if raw, err := hex.DecodeString(digest); text != "" && (err != nil || len(raw) != sha1.Size && len(raw) != sha256.Size) {
-		return "", fmt.Errorf("the checksum is %.100q, want a SHA-256 or SHA-1 in hex", text)
+		return "", fault.Invalid.Errorf("the checksum is %.100q, want a SHA-256 or SHA-1 in hex", text)
 	}
 	return checksum(digest), nil
 }
@@ -49,9 +51,9 @@ func (c checksum) copy(dst io.Writer, src io.Reader) error {
 	case err != nil:
 		return err
 	case n > maxDroplet:
-		return fmt.Errorf("the droplet passes %d GiB", maxDroplet>>30)
+		return errDropletSize
 	case c != "" && got != c:
-		return fmt.Errorf("the droplet's checksum is %s, want %s", got, c)
+		return fault.Invalid.Of(fault.File).Errorf("the droplet's checksum is %s, want %s", got, c)
 	}
 	return nil
 }
@@ -81,7 +83,7 @@ type entry struct {
 // entry returns the place for a droplet. Its directory exists, its archive may not.
 func (c *cache) entry(source string, sum checksum) (*entry, error) {
 	if c.dir == "" {
-		return nil, errors.New("the agent has no CacheDir")
+		return nil, fault.Invalid.Errorf("the agent has no CacheDir")
 	}
 	key := cmp.Or(string(sum), fmt.Sprintf("source-%x", sha256.Sum256([]byte(source))))
 	dir, err := filepath.Abs(filepath.Join(c.dir, entryPrefix+key))

@@ -13,12 +13,16 @@ import (
 	"time"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/archive"
 	"github.com/warden/warden/proto"
 )
 
 // outputTail is how much of an app's output a report shows.
 const outputTail = 4 << 10
+
+// outputLimitStatus is all that an older server says of a job that printed too much.
+const outputLimitStatus = 255
 
 // A Crash is the end of an app that was not stopped.
 type Crash struct {
@@ -72,7 +76,7 @@ func discarding() *client.Output {
 // follow attaches to the app's job, and returns its exit with the container's state after it.
 func (i *Instance) follow(ctx context.Context, out *client.Output) (exit *proto.ExitStatus, info *proto.InfoResponse, err error) {
 	if i.job == 0 {
-		return nil, nil, fmt.Errorf("%s is still starting", i.Handle)
+		return nil, nil, fault.WrongState.Of(fault.Container).Errorf("%s is still starting", i.Handle)
 	}
 	attach := func() (err error) {
 		if exit, err = i.server.Attach(ctx, i.Handle, i.job, out); err != nil && !errors.Is(err, client.ErrNoSuchJob) {
@@ -92,7 +96,7 @@ func (i *Instance) follow(ctx context.Context, out *client.Output) (exit *proto.
 func reason(exit *proto.ExitStatus, info *proto.InfoResponse) string {
 	// This event ends one job, not the container, so it may be about another.
 	events := slices.DeleteFunc(slices.Clone(info.GetEvents()), func(event string) bool {
-		return event == "command exceeded maximum output" && exit.GetCode() != 255
+		return event == "command exceeded maximum output" && exit.GetOutcome() != proto.ExitStatus_OUTPUT_LIMIT && exit.GetCode() != outputLimitStatus
 	})
 	switch {
 	case len(events) > 0:

@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 // stallTimeout ends a download whose server has gone quiet.
@@ -20,12 +22,12 @@ const stallTimeout = time.Minute
 func (e *entry) download(ctx context.Context, source string, sum checksum) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	watchdog := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("nothing arrived for %s", stallTimeout)) })
+	watchdog := time.AfterFunc(stallTimeout, func() { cancel(fault.Unavailable.Errorf("nothing arrived for %s", stallTimeout)) })
 	defer watchdog.Stop()
 
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, source, nil)
 	if err != nil {
-		return withoutURL(err)
+		return fault.Invalid.Wrap(withoutURL(err))
 	}
 	// Otherwise the transport unpacks an archive served with Content-Encoding:
 	// gzip, and its checksum no longer fits.
@@ -41,22 +43,34 @@ func (e *entry) download(ctx context.Context, source string, sum checksum) error
 
 	response, err := e.http.Do(request)
 	if err != nil {
-		return fail(withoutURL(err))
+		return fail(fault.Unavailable.Of(fault.File).Wrap(withoutURL(err)))
 	}
 	defer response.Body.Close()
 	switch {
 	case response.StatusCode == http.StatusNotModified && request.Header.Get("If-None-Match") != "":
 		return nil
 	case response.StatusCode != http.StatusOK:
-		return fail(errors.New(response.Status))
+		return fail(kindOfStatus(response.StatusCode).Of(fault.File).Errorf("%s", response.Status))
 	case response.ContentLength > maxDroplet:
-		return fail(fmt.Errorf("the droplet passes %d GiB", maxDroplet>>30))
+		return fail(errDropletSize)
 	}
 	_ = os.Remove(tagFile) // it must never describe another archive
 	if err := e.store(watched{response.Body, watchdog}, sum); err != nil {
 		return fail(err)
 	}
 	return os.WriteFile(tagFile, []byte(response.Header.Get("ETag")), 0o600)
+}
+
+func kindOfStatus(status int) fault.Kind {
+	switch {
+	case status == http.StatusNotFound, status == http.StatusGone:
+		return fault.NotFound
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		return fault.Denied
+	case status == http.StatusRequestTimeout, status == http.StatusTooManyRequests, status >= http.StatusInternalServerError:
+		return fault.Unavailable
+	}
+	return fault.Invalid
 }
 
 // withoutURL keeps a URL's password and signature out of error messages.

@@ -6,8 +6,8 @@ import (
 	"compress/gzip"
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -47,12 +47,15 @@ func (a *Agent) newDroplet(source, sum string) (d *droplet, err error) {
 	if !isURL(source) {
 		info, err := os.Stat(source)
 		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			err = fault.NotFound.Of(fault.File).Wrap(err)
+			fallthrough
 		case err != nil:
 			return nil, fault.Advise(err, "a droplet is a tar archive, an HTTP URL or a directory")
 		case info.IsDir() && sum != "":
-			return nil, errors.New("a directory has no checksum")
+			return nil, fault.Invalid.Errorf("a directory has no checksum")
 		case !info.IsDir() && !info.Mode().IsRegular():
-			return nil, fmt.Errorf("%q is neither a file nor a directory", source)
+			return nil, fault.Invalid.Of(fault.File).Errorf("%q is neither a file nor a directory", source)
 		}
 		if d.isDir = info.IsDir(); d.isDir || !a.options.BindDroplets {
 			return d, nil
@@ -125,7 +128,7 @@ func openTar(file io.Reader) (tar io.Reader, gzipped bool, err error) {
 	}
 	const magicAt, magic = 257, "ustar"
 	if head, _ := stream.Peek(magicAt + len(magic)); len(head) < magicAt || string(head[magicAt:]) != magic {
-		return nil, false, fault.New("the droplet is not a tar archive", "make one with 'tar czf', or give the directory itself")
+		return nil, false, fault.Invalid.Of(fault.File).New("the droplet is not a tar archive", "make one with 'tar czf', or give the directory itself")
 	}
 	return stream, gzipped, nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"time"
 
@@ -19,10 +18,10 @@ const (
 // awaitHealth returns once the app is healthy, has exited, or is out of time.
 func (l *launch) awaitHealth(ctx context.Context) error {
 	timeout := cmp.Or(l.app.HealthTimeout, defaultTimeout)
-	healthy, late := l.accepts, fault.New(
+	healthy, late := l.accepts, fault.Unavailable.Of(fault.Program).New(
 		fmt.Sprintf("nothing accepted a connection on %s within %s", l.Address(), timeout), "the app must listen on 0.0.0.0:$PORT")
 	if l.stateFile != "" {
-		healthy, late = l.saysRunning, fmt.Errorf("the state in %q was not RUNNING within %s", l.stateFile, timeout)
+		healthy, late = l.saysRunning, fault.Unavailable.Of(fault.Program).Errorf("the state in %q was not RUNNING within %s", l.stateFile, timeout)
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -42,7 +41,7 @@ func (l *launch) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return errors.New("the app ended before it was healthy: " + reason(exit, info))
+	return fault.WrongState.Of(fault.Program).Errorf("the app ended before it was healthy: %s", reason(exit, info))
 }
 
 func (l *launch) accepts(ctx context.Context) bool {

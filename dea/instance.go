@@ -54,7 +54,9 @@ type Instance struct {
 
 	agent  *Agent
 	server *client.Client
-	job    uint32 // 0 until the app is spawned
+	// directory is the name of the container's directory, which no other has.
+	directory string
+	job       uint32 // 0 until the app is started
 }
 
 // Address returns where the app listens, as HOST:PORT.
@@ -63,7 +65,7 @@ func (i *Instance) Address() string { return net.JoinHostPort(i.Host, strconv.It
 func (a *Agent) instanceOf(ctx context.Context, entry *proto.BulkInfoResponse_Entry) (*Instance, error) {
 	info := entry.GetInfo()
 	if info == nil {
-		return nil, &client.Error{Message: entry.GetError()}
+		return nil, client.EntryError(entry)
 	}
 	index, _ := strconv.Atoi(labelOf(info, indexLabel))
 	job, _ := strconv.ParseUint(labelOf(info, jobLabel), 10, 32)
@@ -72,9 +74,13 @@ func (a *Agent) instanceOf(ctx context.Context, entry *proto.BulkInfoResponse_En
 		Created: time.Unix(info.GetDetails().GetCreatedAt(), 0), Info: info, agent: a, job: uint32(job),
 	}
 	i.setPorts(info.GetMappings())
-	var err error
-	i.server, i.Host, err = a.hosts.Locate(ctx, i.Handle)
-	return i, err
+	server, host, err := a.hosts.Locate(ctx, i.Handle)
+	if err != nil {
+		return nil, err
+	}
+	i.Host = host
+	i.bind(server, info)
+	return i, nil
 }
 
 func stateOf(info *proto.InfoResponse, job uint64) State {
@@ -111,16 +117,12 @@ func (i *Instance) Stop(ctx context.Context) error {
 	// Without the label a Wait reports a crash, which is no reason to keep an
 	// app running on a host whose disk is full.
 	_ = i.setLabel(ctx, phaseLabel, string(Stopping))
-	hookCtx, cancel := context.WithTimeout(ctx, beforeStopTimeout)
-	defer cancel()
-	hookErr := unlessGone(i.run(hookCtx, fmt.Sprintf("[ ! -f %s ] || . %[1]s", beforeStopFile), asVcap))
-	if errors.Is(hookErr, client.ErrWrongState) {
-		hookErr = nil
+	hookErr := i.runBeforeStop(ctx)
+	err := i.ifPresent(ctx, func() error { return i.server.Stop(ctx, &proto.StopRequest{Handle: &i.Handle}) })
+	if err == nil {
+		err = i.ifPresent(ctx, func() error { return i.server.Destroy(ctx, i.Handle) })
 	}
-	if err := unlessGone(i.server.Stop(ctx, &proto.StopRequest{Handle: &i.Handle})); err != nil {
-		return err
-	}
-	if err := unlessGone(i.server.Destroy(ctx, i.Handle)); err != nil {
+	if err != nil {
 		return err
 	}
 	if hookErr != nil {
@@ -129,36 +131,18 @@ func (i *Instance) Stop(ctx context.Context) error {
 	return nil
 }
 
-// info takes the instance for gone once a later one has its handle.
-func (i *Instance) info(ctx context.Context) (*proto.InfoResponse, error) {
-	info, err := i.server.Info(ctx, i.Handle)
-	if err == nil && i.job != 0 && labelOf(info, jobLabel) != strconv.FormatUint(uint64(i.job), 10) {
-		return nil, client.ErrUnknownHandle
+// runBeforeStop runs the hook that the start stored, if there is one.
+func (i *Instance) runBeforeStop(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, beforeStopTimeout)
+	defer cancel()
+	shell, err := i.output(ctx, "[ ! -f "+beforeStopFile+" ] || printf %s "+shellPath, asVcap)
+	if shell != "" {
+		_, err = i.exec(ctx, nil, shell, beforeStopFile)
 	}
-	return info, err
-}
-
-// destroy outlasts a restart of the server.
-func (i *Instance) destroy(ctx context.Context) error {
-	return unlessGone(persist(ctx, func() error { return i.server.Destroy(ctx, i.Handle) }))
-}
-
-func unlessGone(err error) error {
-	if errors.Is(err, client.ErrUnknownHandle) {
-		return nil
+	if errors.Is(err, client.ErrWrongState) {
+		return nil // nothing can run in a container that is stopped or paused
 	}
-	return err
-}
-
-// persist repeats a request that is safe to repeat for as long as the server is away.
-func persist(ctx context.Context, request func() error) (err error) {
-	if cause := poll(ctx, func() bool {
-		err = request()
-		return !errors.Is(err, client.ErrUnreachable) && !errors.Is(err, client.ErrDisconnected)
-	}); cause != nil {
-		return fmt.Errorf("%w: %w", err, cause)
-	}
-	return err
+	return unlessGone(err)
 }
 
 func (i *Instance) setLabel(ctx context.Context, key, value string) error {

@@ -9,7 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -34,15 +34,10 @@ rmdir /app 2>/dev/null || true
 // quote makes text one word that the shell expands no further.
 func quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
 
-// execShell hands over to a shell that has not read its script from standard
-// input, as a job's does: a command that reads would swallow the rest.
-func execShell(command string) string {
-	return `exec "${BASH:-/bin/sh}" -c ` + quote(command) + " </dev/null\n"
-}
+// shellPath expands to the shell that the server runs scripts with.
+const shellPath = `"${BASH:-/bin/sh}"`
 
-func hookScript(environment, hook string) string {
-	return environment + "umask 077\n" + execShell(hook)
-}
+func (l *launch) hookScript(hook string) string { return "umask 077; " + l.bypassShell(hook) }
 
 func storeScript(path, content string) string {
 	return "umask 077; printf %s " + quote(content) + " >" + quote(path)
@@ -50,55 +45,17 @@ func storeScript(path, content string) string {
 
 // startScript runs command in app/, or in the home directory if the droplet put
 // nothing in app/. With no command it runs ./startup.
-func startScript(environment, command string) string {
+func (l *launch) startScript(command string) string {
 	if command == "" {
-		return environment + "exec ./startup </dev/null\n"
+		return l.bypassShell("exec ./startup")
 	}
-	return `warden_dir=` + home + `; [ -z "$(ls -A app)" ] || warden_dir=$warden_dir/app
-` + environment + `umask 077
+	return `warden_dir=` + home + `; [ -z "$(command -p ls -A app)" ] || warden_dir=$warden_dir/app
+umask 077
 for warden_profile in "$warden_dir"/.profile.d/*.sh; do
 	[ ! -r "$warden_profile" ] || . "$warden_profile"
-done </dev/null
+done
 cd "$warden_dir" || exit
-` + execShell(command)
-}
-
-// exports returns the script that sets the app's variables: the image's, the
-// instance's, and over them the user's.
-func (l *launch) exports(ctx context.Context) (string, error) {
-	var script strings.Builder
-	if err := l.writeImageEnvironment(ctx, &script); err != nil {
-		return "", err
-	}
-	for _, variable := range append([]string{
-		"HOME=" + home + "/app",
-		"TMPDIR=" + home + "/tmp",
-		fmt.Sprint("PORT=", l.Port),
-		fmt.Sprint("VCAP_APP_PORT=", l.Port),
-		fmt.Sprint("VCAP_CONSOLE_PORT=", l.ConsolePort),
-		fmt.Sprint("CF_INSTANCE_INDEX=", l.Index),
-	}, l.app.Env...) {
-		script.WriteString("export " + quote(variable) + "\n")
-	}
-	return script.String(), nil
-}
-
-// writeImageEnvironment asks a process, since scripts do not get an image's variables.
-func (l *launch) writeImageEnvironment(ctx context.Context, script *strings.Builder) error {
-	if !feature.IsImage(l.app.Rootfs) {
-		return nil
-	}
-	job, err := l.server.Exec(ctx, &proto.ExecRequest{Handle: &l.Handle, Argv: []string{"/bin/sh", "-c", "export -p"}, Dir: new(home)})
-	if err != nil {
-		return err
-	}
-	exports := &tail{limit: maxFile}
-	exit, err := l.server.Attach(ctx, l.Handle, job, &client.Output{Stdout: exports})
-	if err == nil && (exit.GetCode() != 0 || exit.GetSignal() != 0 || len(exports.String()) >= maxFile) {
-		err = errors.New("cannot read the image's environment")
-	}
-	script.WriteString(exports.String())
-	return err
+exec ` + quote(l.shell) + ` -c ` + quote(l.bypassShell(command))
 }
 
 // A scriptError is a script's status other than 0.
@@ -110,6 +67,28 @@ type scriptError struct {
 
 func (e *scriptError) Error() string { return e.reason }
 
+func newScriptError(exit *proto.ExitStatus, info *proto.InfoResponse, output string) error {
+	return fault.WrongState.Of(fault.Program).Wrap(&scriptError{exit.GetCode(), reason(exit, info), output[max(0, len(output)-outputTail):]})
+}
+
+// exec runs a program in the home directory and returns what it printed.
+func (i *Instance) exec(ctx context.Context, variables []string, argv ...string) (string, error) {
+	job, err := i.server.Exec(ctx, &proto.ExecRequest{Handle: &i.Handle, Argv: argv, Env: variables, Dir: new(home)})
+	if err != nil {
+		return "", err
+	}
+	stdout, stderr := &tail{limit: maxFile}, &tail{limit: outputTail}
+	exit, err := i.server.Attach(ctx, i.Handle, job, &client.Output{Stdout: stdout, Stderr: stderr})
+	if err != nil {
+		return "", err
+	}
+	if exit.GetCode() != 0 {
+		info, _ := i.info(ctx) // without the container's events, the status is the reason
+		return "", newScriptError(exit, info, stdout.String()+stderr.String())
+	}
+	return stdout.String(), nil
+}
+
 // output runs a script and returns what it printed.
 func (i *Instance) output(ctx context.Context, script string, privileged bool) (string, error) {
 	result, err := i.server.Run(ctx, &proto.RunRequest{Handle: &i.Handle, Script: &script, Privileged: &privileged})
@@ -117,8 +96,7 @@ func (i *Instance) output(ctx context.Context, script string, privileged bool) (
 		return "", err
 	}
 	if status := result.GetExitStatus(); status != 0 {
-		output := result.GetStdout() + result.GetStderr()
-		return "", &scriptError{status, reason(&proto.ExitStatus{Code: &status}, result.GetInfo()), output[max(0, len(output)-outputTail):]}
+		return "", newScriptError(&proto.ExitStatus{Code: &status}, result.GetInfo(), result.GetStdout()+result.GetStderr())
 	}
 	return result.GetStdout(), nil
 }
@@ -153,7 +131,7 @@ func (i *Instance) readKey(ctx context.Context, path, key string) (value string,
 		}
 	}
 	if err != nil {
-		return "", fmt.Errorf("read %s from %s: %w", key, path, err)
+		return "", fault.Invalid.Of(fault.File).Errorf("read %s from %s: %w", key, path, err)
 	}
 	return value, nil
 }

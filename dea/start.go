@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	protobuf "google.golang.org/protobuf/proto"
 
+	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
@@ -18,8 +18,8 @@ const (
 	startGrace = 30 * time.Second
 	// createLinger is how long a Create that is no longer wanted may go on, so that
 	// its container can be destroyed at once instead of being left to the grace time.
-	createLinger = 5 * time.Second
-	tidyTimeout  = 30 * time.Second
+	createLinger   = 5 * time.Second
+	cleanupTimeout = 30 * time.Second
 )
 
 // A launch is one attempt to start an instance.
@@ -28,9 +28,11 @@ type launch struct {
 	agent     *Agent
 	app       App
 	droplet   *droplet
-	// environment is the script that exports the app's variables.
-	environment string
-	stateFile   string
+	// shell is the path of the container's bash, or else of its sh.
+	shell string
+	// inherited is what the server puts in the environment of a process.
+	inherited []string
+	stateFile string
 }
 
 // Start starts one instance and returns once it is healthy. From then on it runs
@@ -38,28 +40,28 @@ type launch struct {
 // ends, the error is a [*StartError] and the container is destroyed.
 func (a *Agent) Start(ctx context.Context, app App) (*Instance, error) {
 	if err := app.validate(); err != nil {
-		return nil, err
+		return nil, fault.Invalid.Wrap(err)
 	}
 	l := &launch{agent: a, app: app}
-	err := l.perform(ctx)
+	err := l.runSteps(ctx)
 	if err == nil {
 		return l.Instance, nil
 	}
 	err.Handle = handleOf(app.Name, app.Index)
 	if l.Instance != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tidyTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
 		if err.Output == "" && l.job != 0 {
 			err.Output = l.lastOutput(ctx)
 		}
-		if tidyErr := l.destroy(ctx); tidyErr != nil {
-			err.Err = fmt.Errorf("%w (the container is left to its grace time: %v)", err.Err, tidyErr.Error())
+		if destroyErr := l.destroy(ctx); destroyErr != nil {
+			err.Err = fmt.Errorf("%w (the container could not be destroyed: %v)", err.Err, destroyErr.Error())
 		}
 	}
 	return nil, err
 }
 
-func (l *launch) perform(ctx context.Context) *StartError {
+func (l *launch) runSteps(ctx context.Context) *StartError {
 	var err error
 	if l.droplet, err = l.agent.newDroplet(l.app.Droplet, l.app.Checksum); err != nil {
 		return &StartError{Step: StepFetch, Err: err}
@@ -83,7 +85,7 @@ func (l *launch) perform(ctx context.Context) *StartError {
 		{StepFetch, true, func(ctx context.Context) error { l.holdUntil(ctx, fetched); return fetchErr }},
 		{StepExtract, true, l.extract},
 		{StepBeforeStart, l.app.BeforeStart != "", l.hook(l.app.BeforeStart)},
-		{StepStart, true, l.spawn},
+		{StepStart, true, l.startApp},
 		{StepHealth, !l.app.NoHealthCheck, l.awaitHealth},
 		{StepAfterStart, l.app.AfterStart != "", l.hook(l.app.AfterStart)},
 	} {
@@ -93,7 +95,7 @@ func (l *launch) perform(ctx context.Context) *StartError {
 		if l.app.Progress != nil {
 			l.app.Progress(step.Step)
 		}
-		if err := step.run(ctx); err != nil {
+		if err := l.runStep(ctx, step.run); err != nil {
 			failure := &StartError{Step: step.Step, Err: err}
 			if script, ok := errors.AsType[*scriptError](err); ok {
 				failure.Output = script.output
@@ -101,10 +103,21 @@ func (l *launch) perform(ctx context.Context) *StartError {
 			return failure
 		}
 	}
-	if err := l.keep(ctx); err != nil {
+	if err := l.runStep(ctx, l.keep); err != nil {
 		return &StartError{Step: StepStart, Err: err}
 	}
 	return nil
+}
+
+// runStep first makes sure that the container is still the instance's. A server
+// that cannot check ids would run the step in whichever has the handle.
+func (l *launch) runStep(ctx context.Context, step func(context.Context) error) error {
+	if l.Instance != nil {
+		if _, err := l.info(ctx); err != nil {
+			return err
+		}
+	}
+	return step(ctx)
 }
 
 func (l *launch) create(ctx context.Context) error {
@@ -121,9 +134,16 @@ func (l *launch) create(ctx context.Context) error {
 		return err
 	}
 	instance := &Instance{Name: l.app.Name, Index: l.app.Index, Handle: created.GetHandle(), State: Starting, Created: time.Now(), agent: l.agent}
-	if instance.server, instance.Host, err = l.agent.hosts.Locate(lingering, instance.Handle); err != nil {
+	server, host, err := l.agent.hosts.Locate(lingering, instance.Handle)
+	if err != nil {
 		return err
 	}
+	info, err := server.WithContainerID(created.GetContainerId()).Info(lingering, instance.Handle)
+	if err != nil {
+		return err
+	}
+	instance.Host = host
+	instance.bind(server, info)
 	instance.setPorts(created.GetMappings())
 	l.Instance = instance
 	return ctx.Err()
@@ -169,66 +189,30 @@ func (l *launch) extract(ctx context.Context) (err error) {
 	if err := l.run(ctx, "chmod u+rwx,go+x "+home, asVcap); err != nil {
 		return err
 	}
-	if l.stateFile, err = l.readKey(ctx, "droplet.yaml", "state_file"); err != nil {
+	if err := l.readEnvironment(ctx); err != nil {
 		return err
 	}
-	l.environment, err = l.exports(ctx)
+	l.stateFile, err = l.readKey(ctx, "droplet.yaml", "state_file")
 	return err
 }
 
-func (l *launch) hook(script string) func(context.Context) error {
-	return func(ctx context.Context) error { return l.run(ctx, hookScript(l.environment, script), asVcap) }
-}
-
-func (l *launch) spawn(ctx context.Context) error {
-	command, err := l.command(ctx)
-	if err != nil {
-		return err
-	}
-	if l.app.BeforeStop != "" {
-		if err := l.run(ctx, storeScript(beforeStopFile, hookScript(l.environment, l.app.BeforeStop)), asVcap); err != nil {
-			return err
-		}
-	}
-	l.job, err = l.server.Spawn(ctx, &proto.SpawnRequest{
-		Handle:        &l.Handle,
-		Script:        new(startScript(l.environment, command)),
-		Rlimits:       &proto.ResourceLimits{Nofile: new(uint64(16384)), Nproc: new(uint64(512))},
-		DiscardOutput: new(true),
-	})
-	if err != nil {
-		return err
-	}
-	return l.setLabel(ctx, jobLabel, strconv.FormatUint(uint64(l.job), 10))
-}
-
-// command returns what starts the app, or "" for the droplet's ./startup.
-func (l *launch) command(ctx context.Context) (string, error) {
-	if l.app.Command != "" {
-		return l.app.Command, nil
-	}
-	if command, err := l.readKey(ctx, "staging_info.yml", "start_command"); command != "" || err != nil {
-		return command, err
-	}
-	if _, found, err := l.readFile(ctx, "startup"); found || err != nil {
-		return "", err
-	}
-	for _, procfile := range []string{"app/Procfile", "Procfile"} {
-		text, _, err := l.readFile(ctx, procfile)
-		if command := webProcess(text); command != "" || err != nil {
-			return command, err
-		}
-	}
-	return "", fault.New(`the droplet has no start_command in staging_info.yml, no ./startup and no "web:" in a Procfile`, "give the command that starts the app")
-}
-
-// keep ends the start.
+// keep ends the start: in one step, the instance becomes running and exempt
+// from the grace time.
 func (l *launch) keep(ctx context.Context) error {
-	if _, err := l.server.SetGraceTime(ctx, &proto.SetGraceTimeRequest{Handle: &l.Handle, NeverReap: new(true)}); err != nil {
+	l.State = Running
+	request := &proto.SetGraceTimeRequest{Handle: &l.Handle, NeverReap: new(true), Labels: []*proto.Label{label(phaseLabel, string(Running))}}
+	_, err := l.server.SetGraceTime(ctx, request)
+	if !errors.Is(err, client.ErrUnsupported) {
 		return err
 	}
-	l.State = Running
-	return l.setLabel(ctx, phaseLabel, string(Running))
+	// An older server needs two steps. In this order, an agent that dies between
+	// them leaves a container that is reaped, not one that is starting for good.
+	if err := l.setLabel(ctx, phaseLabel, string(Running)); err != nil {
+		return err
+	}
+	request.Labels = nil
+	_, err = l.server.SetGraceTime(ctx, request)
+	return err
 }
 
 func clone[M protobuf.Message](m M) M { return protobuf.CloneOf(m) }

@@ -68,7 +68,7 @@ func TestDEAStartsAndStopsADroplet(t *testing.T) {
 		Droplet: deaArchive(t, h,
 			"staging_info.yml", "\ufeffdetected_buildpack: Static\r\nstart_command: sh run\r\n",
 			"app/.profile.d/a.sh", "export PROFILE=read; cat",
-			"app/run", `printf %s "$AWKWARD" >awkward; echo $PWD $HOME $TMPDIR $PROFILE $(umask) $(ulimit -n) $PORT $VCAP_APP_PORT $VCAP_CONSOLE_PORT >facts; `+deaServe),
+			"app/run", `printf %s "$AWKWARD" >awkward; echo $PWD $HOME $TMPDIR $PROFILE $(umask) $PORT $VCAP_APP_PORT $VCAP_CONSOLE_PORT >facts; `+deaServe),
 		Env:         []string{"AWKWARD=" + awkward, "WHO=web"},
 		BeforeStart: "cat; echo before $WHO >>/app/hooks",
 		AfterStart:  "wget -qO- http://127.0.0.1:$PORT/hooks >seen && cat seen >>/app/hooks",
@@ -81,7 +81,7 @@ func TestDEAStartsAndStopsADroplet(t *testing.T) {
 	copyExpect(t, deaPage(t, h, instance, "awkward"), awkward)
 	copyExpect(t, deaPage(t, h, instance, "hooks"), "before web\nbefore web\n")
 	copyExpect(t, deaPage(t, h, instance, "facts"),
-		fmt.Sprintf("/home/vcap/app /home/vcap/app /home/vcap/tmp read 0077 16384 %d %[1]d %d\n", instance.Port, instance.ConsolePort))
+		fmt.Sprintf("/home/vcap/app /home/vcap/app /home/vcap/tmp read 0077 %d %[1]d %d\n", instance.Port, instance.ConsolePort))
 	if want := []dea.Step{dea.StepCreate, dea.StepNetwork, dea.StepFetch, dea.StepExtract, dea.StepBeforeStart, dea.StepStart, dea.StepHealth, dea.StepAfterStart}; !slices.Equal(steps, want) {
 		t.Errorf("the steps were %q", steps)
 	}

@@ -787,13 +787,15 @@ func (x *SetLabelsResponse) GetLabels() []*Label {
 	return nil
 }
 
-// SetGraceTimeRequest with neither value only reads.
+// SetGraceTimeRequest with no value only reads.
 type SetGraceTimeRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Handle    *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
 	GraceTime *uint32                `protobuf:"varint,2,opt,name=grace_time,json=graceTime" json:"grace_time,omitempty"`
 	// Wins over grace_time.
-	NeverReap     *bool `protobuf:"varint,3,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	NeverReap *bool `protobuf:"varint,3,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	// Set in the same step, as by SetLabels: either both change or neither does.
+	Labels        []*Label `protobuf:"bytes,100,rep,name=labels" json:"labels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +849,13 @@ func (x *SetGraceTimeRequest) GetNeverReap() bool {
 		return *x.NeverReap
 	}
 	return false
+}
+
+func (x *SetGraceTimeRequest) GetLabels() []*Label {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 type SetGraceTimeResponse struct {
@@ -1017,13 +1026,14 @@ const file_warden_container_proto_rawDesc = "" +
 	"\x06labels\x18\x02 \x03(\v2\r.warden.LabelR\x06labels\x12\x16\n" +
 	"\x06remove\x18\x03 \x03(\tR\x06remove\":\n" +
 	"\x11SetLabelsResponse\x12%\n" +
-	"\x06labels\x18\x01 \x03(\v2\r.warden.LabelR\x06labels\"k\n" +
+	"\x06labels\x18\x01 \x03(\v2\r.warden.LabelR\x06labels\"\x92\x01\n" +
 	"\x13SetGraceTimeRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1d\n" +
 	"\n" +
 	"grace_time\x18\x02 \x01(\rR\tgraceTime\x12\x1d\n" +
 	"\n" +
-	"never_reap\x18\x03 \x01(\bR\tneverReap\"T\n" +
+	"never_reap\x18\x03 \x01(\bR\tneverReap\x12%\n" +
+	"\x06labels\x18d \x03(\v2\r.warden.LabelR\x06labels\"T\n" +
 	"\x14SetGraceTimeResponse\x12\x1d\n" +
 	"\n" +
 	"grace_time\x18\x01 \x01(\rR\tgraceTime\x12\x1d\n" +
@@ -1076,12 +1086,13 @@ var file_warden_container_proto_depIdxs = []int32{
 	20, // 5: warden.ListRequest.labels:type_name -> warden.Label
 	20, // 6: warden.SetLabelsRequest.labels:type_name -> warden.Label
 	20, // 7: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	0,  // 8: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	20, // 8: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	0,  // 9: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_warden_container_proto_init() }

@@ -3,8 +3,10 @@ package ctl
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -45,7 +47,11 @@ func (h appHosts) BulkInfo(ctx context.Context, request *proto.BulkInfoRequest) 
 }
 
 func (h appHosts) Locate(ctx context.Context, handle string) (*client.Client, string, error) {
-	server, err := h.host(ctx, handle)
+	r, err := h.router(ctx)
+	if err != nil {
+		return nil, "", err
+	}
+	server, err := r.Host(ctx, handle) // the agent names the container's id itself
 	if err != nil {
 		return nil, "", err
 	}
@@ -64,7 +70,7 @@ func (s *session) findApp(ctx context.Context, name string) (instances []*dea.In
 		instances, err = s.appInstances(ctx, name)
 	}
 	if len(instances) == 0 && err == nil {
-		err = fault.New(fmt.Sprintf("no app is named %q", name), "'wardenctl app list' shows the apps")
+		err = fault.NotFound.Of(fault.Container).New(fmt.Sprintf("no app is named %q", name), "'wardenctl app list' shows the apps")
 	}
 	return instances, err
 }
@@ -197,15 +203,24 @@ func stopInstances(ctx context.Context, instances []*dea.Instance) []error {
 	return outcomes
 }
 
-// reportAll gives each error a line of its own, where the session would escape
-// the line breaks of a joined one.
+// splitJoined returns the errors that [dea.Agent.Instances] has joined.
+func splitJoined(err error) []error {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok && reflect.TypeOf(err) == joinType {
+		return joined.Unwrap()
+	}
+	return []error{err}
+}
+
+// joinType tells [errors.Join] from a single message that wraps several causes.
+var joinType = reflect.TypeOf(errors.Join(io.EOF))
+
+// reportAll reports each error by itself, also those within a joined one.
 func (s *session) reportAll(errs ...error) error {
 	status := 0
 	for _, err := range errs {
-		if joined, ok := err.(interface{ Unwrap() []error }); ok && strings.Contains(err.Error(), "\n") {
-			err = s.reportAll(joined.Unwrap()...)
+		for _, one := range splitJoined(err) {
+			status = max(status, s.report(one))
 		}
-		status = max(status, s.report(err))
 	}
 	if status == 0 {
 		return nil

@@ -109,7 +109,7 @@ func (c *appStart) complete(droplet string) (err error) {
 
 func (c *appStart) run(ctx context.Context) error {
 	if existing, err := c.appInstances(ctx, c.app.Name); len(existing) > 0 {
-		return fault.New(fmt.Sprintf("an app named %q exists already (%s is %s)", c.app.Name, existing[0].Handle, existing[0].State),
+		return fault.AlreadyExists.Of(fault.Container).New(fmt.Sprintf("an app named %q exists already (%s is %s)", c.app.Name, existing[0].Handle, existing[0].State),
 			fmt.Sprintf("choose another name, or run 'wardenctl app stop %s' first", c.app.Name))
 	} else if err != nil {
 		return c.reportAll(err)

@@ -8,26 +8,27 @@ import (
 
 // Ids are never reused or renumbered: depots, containers and fleets store them.
 const (
-	Base         compat.ID = 1
-	Processes    compat.ID = 2
-	Images       compat.ID = 3
-	UDPPorts     compat.ID = 4
-	PortMappings compat.ID = 5
-	PidsLimit    compat.ID = 6
-	CPUCap       compat.ID = 7
-	AtomicCreate compat.ID = 8
-	Pause        compat.ID = 9
-	Labels       compat.ID = 10
-	GraceTime    compat.ID = 11
-	BulkInfo     compat.ID = 12
-	Capacity     compat.ID = 13
-	FileStreams  compat.ID = 14
-	Events       compat.ID = 15
-	Metrics      compat.ID = 16
-	FileOwners   compat.ID = 17
-	JobDetails   compat.ID = 19
-	ErrorCodes   compat.ID = 21
-	ContainerIDs compat.ID = 22
+	Base            compat.ID = 1
+	Processes       compat.ID = 2
+	Images          compat.ID = 3
+	UDPPorts        compat.ID = 4
+	PortMappings    compat.ID = 5
+	PidsLimit       compat.ID = 6
+	CPUCap          compat.ID = 7
+	AtomicCreate    compat.ID = 8
+	Pause           compat.ID = 9
+	Labels          compat.ID = 10
+	GraceTime       compat.ID = 11
+	BulkInfo        compat.ID = 12
+	Capacity        compat.ID = 13
+	FileStreams     compat.ID = 14
+	Events          compat.ID = 15
+	Metrics         compat.ID = 16
+	FileOwners      compat.ID = 17
+	JobDetails      compat.ID = 19
+	ErrorCodes      compat.ID = 21
+	ContainerIDs    compat.ID = 22
+	GraceTimeLabels compat.ID = 23
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -70,7 +71,7 @@ var table = []declaration{
 	{id: AtomicCreate, name: "atomic-create", fields: []string{"CreateRequest.limits", "CreateRequest.mappings"}},
 	{id: Pause, name: "pause", depot: readOnly, requests: types{proto.Message_Pause, proto.Message_Resume}},
 	{id: Labels, name: "labels", depot: ignorable, requests: types{proto.Message_SetLabels},
-		fields: []string{"CreateRequest.labels", "ListRequest.labels", "BulkInfoRequest.labels"}},
+		fields: []string{"CreateRequest.labels", "ListRequest.labels", "BulkInfoRequest.labels", "SetGraceTimeRequest.labels"}},
 	{id: GraceTime, name: "grace-time",
 		requests: types{proto.Message_SetGraceTime}, fields: []string{"CreateRequest.never_reap"}},
 	{id: BulkInfo, name: "bulk-info", requests: types{proto.Message_BulkInfo}},
@@ -82,4 +83,5 @@ var table = []declaration{
 	{id: JobDetails, name: "job-details", fields: []string{"ExecRequest.discard_output"}},
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
+	{id: GraceTimeLabels, name: "grace-time-labels", fields: []string{"SetGraceTimeRequest.labels"}},
 }
