@@ -18,6 +18,11 @@ linters:
     presets:
       # Errors from Close, Flush, Remove and printing may go unchecked.
       - std-error-handling
+    rules:
+      # Package container is deprecated for everyone but the server.
+      - path: ^server/
+        linters: [staticcheck]
+        text: "SA1019: .*warden/container"
 
 formatters:
   enable:

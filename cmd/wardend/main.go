@@ -40,15 +40,14 @@ TERM, INT and USR2 drain it. Containers keep running, and the next start takes t
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if !check {
+				return serve(path)
+			}
 			cfg, warnings, err := config.Load(path)
 			if err != nil {
 				return err
 			}
-			warnings = append(warnings, cfg.Overlaps()...)
-			if !check {
-				return serve(cfg, warnings)
-			}
-			for _, warning := range warnings {
+			for _, warning := range append(warnings, cfg.Overlaps()...) {
 				cmd.PrintErrln("wardend: warning:", warning)
 			}
 			_, err = fmt.Println("the configuration is valid")

@@ -1,17 +1,16 @@
-package main
+package server
 
 import (
 	"context"
 	"sync"
 
 	"github.com/warden/warden/internal/fleet/membership"
-	"github.com/warden/warden/server"
 )
 
 // startInFleet starts a server that is a member of its fleet until leave. The
 // fleet's refusal is the error if it is known before the depot is touched, and
 // otherwise, as when etcd was down, arrives on refused.
-func startInFleet(ctx context.Context, options server.Options) (srv *server.Server, leave func(), refused <-chan error, err error) {
+func startInFleet(ctx context.Context, options Options) (srv *Server, leave func(), refused <-chan error, err error) {
 	cfg := options.Config
 	member, err := membership.New(ctx, membership.Options{
 		Fleet: *cfg.Fleet, Depot: cfg.Server.Depot, Features: cfg.Server.Features, Log: options.Log,
@@ -24,7 +23,7 @@ func startInFleet(ctx context.Context, options server.Options) (srv *server.Serv
 		return nil, nil, nil, err
 	}
 	options.Gate = member.Gate
-	if srv, err = server.Start(ctx, options); err != nil {
+	if srv, err = Start(ctx, options); err != nil {
 		if listener != nil {
 			_ = listener.Close()
 		}
