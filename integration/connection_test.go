@@ -61,8 +61,8 @@ func TestRequestsOfAClientThatLeftStillRun(t *testing.T) {
 	c, conn := h.Create(nil), h.Connect()
 	job := c.Spawn("exec sleep 1000")
 	// The Link never ends by itself, and the Echos fill the queue behind it.
-	echo := &proto.EchoRequest{Message: new(strings.Repeat("x", 11<<20))}
-	conn.Send(&proto.LinkRequest{Handle: &c.Handle, JobId: &job}, echo, echo, echo, &proto.DestroyRequest{Handle: &c.Handle})
+	echo := &proto.EchoRequest{Message: new(strings.Repeat("x", 8<<20))}
+	conn.Send(&proto.LinkRequest{Handle: &c.Handle, JobId: &job}, echo, echo, echo, echo, &proto.DestroyRequest{Handle: &c.Handle})
 	mustDo(t, conn.Close())
 	awaitNoLeftovers(t, h, c.Handle)
 }

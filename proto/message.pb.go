@@ -666,19 +666,19 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\x9d\x14\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xa3\x14\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xaa\x13\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xb0\x13\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
-	"\x12Create a container\x12>\n" +
-	"\x04Stop\x10\f\x1a4\xea\xfa\x1b0\n" +
-	".End a container's processes and keep its files\x121\n" +
-	"\aDestroy\x10\r\x1a$\xea\xfa\x1b \n" +
-	"\x1eStop a container and remove it\x12A\n" +
+	"\x12Create a container\x12@\n" +
+	"\x04Stop\x10\f\x1a6\xea\xfa\x1b2\n" +
+	".End a container's processes and keep its filesP\x01\x123\n" +
+	"\aDestroy\x10\r\x1a&\xea\xfa\x1b\"\n" +
+	"\x1eStop a container and remove itP\x01\x12A\n" +
 	"\x04Info\x10\x0e\x1a7\xea\xfa\x1b3\n" +
 	"-Show a container's state, addresses and usage\x10\x01H\x01\x12:\n" +
 	"\x05Spawn\x10\x15\x1a/\xea\xfa\x1b+\n" +
@@ -728,9 +728,9 @@ const file_warden_message_proto_rawDesc = "" +
 	"\vNetInRemove\x10x\x1a\x1b\xea\xfa\x1b\x17\n" +
 	"\x15Remove a port mapping\x12C\n" +
 	"\tLimitPids\x10y\x1a4\xea\xfa\x1b0\n" +
-	".Show or set the limit on processes and threads\x12/\n" +
-	"\x05Pause\x10z\x1a$\xea\xfa\x1b \n" +
-	"\x1eFreeze a container's processes\x12)\n" +
+	".Show or set the limit on processes and threads\x121\n" +
+	"\x05Pause\x10z\x1a&\xea\xfa\x1b\"\n" +
+	"\x1eFreeze a container's processesP\x01\x12)\n" +
 	"\x06Resume\x10{\x1a\x1d\xea\xfa\x1b\x19\n" +
 	"\x17Thaw a paused container\x12=\n" +
 	"\tSetLabels\x10|\x1a.\xea\xfa\x1b*\n" +

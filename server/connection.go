@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"sync/atomic"
 	"syscall"
@@ -13,11 +12,13 @@ import (
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
-// lastWriteTimeout is how long a client gets to read its reply during a drain.
-const lastWriteTimeout = 5 * time.Second
+// lastChance is how long a client gets to read a reply, or to send the next piece
+// of an upload, once its connection is to be closed.
+const lastChance = 5 * time.Second
 
 // A greeting is the outcome of a Hello.
 type greeting struct {
@@ -29,7 +30,13 @@ type greeting struct {
 type connection struct {
 	server *Server
 	conn   net.Conn
-	queue  *queue
+	// socket is nil if the connection is not a plain socket, as with TLS.
+	socket  syscall.RawConn
+	account *account
+	input   *input
+	// open ends when we have hung up. Until then, requests that have arrived are served.
+	open     context.Context
+	shutDown context.CancelFunc
 	// ctx ends when the client has hung up, or we have.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -40,31 +47,38 @@ type connection struct {
 	last   atomic.Bool
 	buffer []byte
 
+	// turn is nil between requests, and begun counts them.
+	turn  atomic.Pointer[turn]
+	begun atomic.Uint64
+
 	references // guarded by the registry's lock
 }
 
 func newConnection(s *Server, conn net.Conn) *connection {
 	c := &connection{server: s, conn: conn}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	if socket, ok := conn.(syscall.Conn); ok {
+		c.socket, _ = socket.SyscallConn() // Without it, the connection is read like one with TLS.
+	}
+	c.open, c.shutDown = context.WithCancel(context.Background())
+	c.ctx, c.cancel = context.WithCancel(c.open)
+	c.account = s.budget.open(c.evict)
+	c.input = newInput(c)
 	c.greeting.Store(&greeting{features: feature.Legacy()})
 	return c
 }
 
 func (c *connection) serve() {
-	// The queue outlives a hang-up: a request sent just before one still runs.
-	open, closeQueue := context.WithCancel(c.server.draining)
-	c.queue = newQueue(open, c.conn, &c.server.queued)
 	defer func() {
-		closeQueue()
 		c.hangUp()
+		c.account.close()
 		c.server.registry.disconnect(c)
 		c.server.descriptors.Fill()
 	}()
 	defer context.AfterFunc(c.server.draining, c.limitWrites)()
-	go c.read()
+	go c.input.receive()
 
 	for !c.last.Load() && c.server.draining.Err() == nil {
-		message, done, err := c.queue.next()
+		message, err := c.input.next(0)
 		if err != nil {
 			if isBadInput(err) {
 				c.server.log.Warn("closing a connection", "error", err)
@@ -72,10 +86,20 @@ func (c *connection) serve() {
 			}
 			return
 		}
-		c.answer(message)
-		done()
+		// A change that was sent just before a hang-up is still made.
+		if c.ctx.Err() == nil || !requests.Of(message.GetType()).ReadOnly {
+			c.answer(message)
+		}
 		c.served++
 	}
+}
+
+// evict closes a connection that holds too much of the server's memory. The client
+// is told why if it reads soon.
+func (c *connection) evict() {
+	c.input.buffer.abort(errServerFull)
+	c.cancel()
+	_ = c.conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
 }
 
 func isBadInput(err error) bool {
@@ -85,6 +109,7 @@ func isBadInput(err error) bool {
 func (c *connection) answer(message *proto.Message) {
 	x := &request{connection: c}
 	res, err := c.server.handle(x, message)
+	c.turn.Store(nil)
 	if err == nil {
 		err = c.writeWith(res, x.appended)
 	} else {
@@ -93,34 +118,19 @@ func (c *connection) answer(message *proto.Message) {
 	x.finish(err == nil)
 }
 
-// read fills the queue, and then watches for the client to leave.
-func (c *connection) read() {
-	switch err := c.queue.fill(func() { c.noticeHangUp(false) }); {
-	case errors.Is(err, io.ErrClosedPipe):
-		return
-	case errors.Is(err, io.EOF), isBadInput(err):
-		// The client may have shut down only its writing, and wait for replies.
-		c.noticeHangUp(true)
-	}
-	c.cancel()
-}
-
 // noticeHangUp ends c.ctx if, or with wait when, the client has closed the
 // socket. It reads nothing.
 func (c *connection) noticeHangUp(wait bool) {
-	socket, ok := c.conn.(syscall.Conn)
-	if !ok {
-		return // TLS: the end of its input is taken for the end
+	if c.socket == nil {
+		return // With TLS, the end of the input is taken for the end.
 	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Read(func(fd uintptr) bool {
-			state := []unix.PollFd{{Fd: int32(fd)}}
-			if _, _ = unix.Poll(state, 0); state[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0 {
-				c.cancel()
-			}
-			return !wait || c.ctx.Err() != nil
-		})
-	}
+	_ = c.socket.Read(func(fd uintptr) bool {
+		state := []unix.PollFd{{Fd: int32(fd)}}
+		if _, _ = unix.Poll(state, 0); state[0].Revents&(unix.POLLHUP|unix.POLLERR) != 0 {
+			c.cancel()
+		}
+		return !wait || c.ctx.Err() != nil
+	})
 }
 
 // writeFailed gives up on replies. The requests of a client that has left still run.
@@ -136,7 +146,8 @@ func (c *connection) hangUp() {
 	c.last.Store(true)
 	// Closed first, or the client would be told of a cancelled request.
 	_ = c.conn.Close()
-	c.cancel()
+	c.shutDown()
+	c.input.buffer.abort(net.ErrClosed)
 }
 
-func (c *connection) limitWrites() { _ = c.conn.SetWriteDeadline(time.Now().Add(lastWriteTimeout)) }
+func (c *connection) limitWrites() { _ = c.conn.SetWriteDeadline(time.Now().Add(lastChance)) }

@@ -144,8 +144,8 @@ func exchangeWith(t *testing.T, s *Server, message *proto.Message) error {
 	c := newConnection(s, wire)
 	s.registry.connect(c)
 	defer s.registry.disconnect(c)
-	c.queue = newQueue(t.Context(), wire, &s.queued)
-	_ = c.queue.fill(nil)
+	defer c.account.close()
+	c.input.buffer.finish(io.EOF)
 	if message.GetType() == proto.Message_Events {
 		c.cancel()
 	}

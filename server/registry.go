@@ -184,11 +184,15 @@ func (r *registry) containers() []container.Container {
 	return containers
 }
 
-func (r *registry) greetings() []*greeting {
+func (r *registry) openConnections() []*connection {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return slices.Collect(maps.Keys(r.connections))
+}
+
+func (r *registry) greetings() []*greeting {
 	var greetings []*greeting
-	for c := range r.connections {
+	for _, c := range r.openConnections() {
 		greetings = append(greetings, c.greeting.Load())
 	}
 	return greetings

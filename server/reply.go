@@ -32,6 +32,14 @@ func (c *connection) writeWith(p proto.Payload, fields []bulkField) error {
 	for _, f := range fields {
 		extra += fieldSize(f.number, int(f.content.Size()))
 	}
+	// A reply is held until its client reads it.
+	if size := protobuf.Size(p) + min(extra, 2*writeChunk); size > keptBuffer {
+		if err := c.account.charge(c.open, size); err != nil {
+			c.hangUp()
+			return err
+		}
+		defer c.account.refund(size)
+	}
 	b, err := c.beginFrame(p, extra)
 	if err != nil {
 		return c.write(c.errorResponse(err))

@@ -34,6 +34,9 @@ func (x *request) SendWith(p proto.Payload, field protowire.Number, content []by
 }
 
 func (x *request) Wait() context.Context {
+	if t := x.turn.Load(); t != nil {
+		t.waiting.Store(true)
+	}
 	stop := context.AfterFunc(x.server.draining, x.hangUp)
 	x.Finally(func(bool) { stop() })
 	return x.ctx
@@ -47,12 +50,11 @@ func (x *request) UntilDrain() context.Context {
 }
 
 func (x *request) Next() (proto.Payload, error) {
-	message, done, err := x.queue.next()
+	message, err := x.input.next(lastChance)
 	if err != nil {
 		x.last.Store(true)
 		return nil, err
 	}
-	defer done()
 	return decode(message)
 }
 

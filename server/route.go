@@ -33,6 +33,7 @@ func (s *Server) handle(x *request, message *proto.Message) (proto.Payload, erro
 		s.metrics.observe(0, began, err)
 		return nil, err
 	}
+	x.begin(req)
 	t := message.GetType()
 	spec := requests.Of(t)
 	if !spec.Handshake {

@@ -1,5 +1,6 @@
 // Package server serves Warden's protocol: the socket and its connections, the
 // registry of containers, their grace time, the health port and the drain.
+// To embed the server in another program, call [Run].
 package server
 
 import (
@@ -25,6 +26,8 @@ import (
 const requestPatience, teardownPatience = 60 * time.Second, 15 * time.Second
 
 // Options configure a [Server].
+//
+// Deprecated: Other programs cannot build a Config. Use [RunOptions].
 type Options struct {
 	Config *config.Config
 	Log    *slog.Logger
@@ -35,6 +38,8 @@ type Options struct {
 }
 
 // A Server serves from [Start] until [Server.Drain].
+//
+// Deprecated: Use [Run], and package client to talk to it.
 type Server struct {
 	config *config.Config
 	log    *slog.Logger
@@ -46,7 +51,8 @@ type Server struct {
 	events      events.Broker
 	descriptors fdreserve.Reserve
 	metrics     *metrics
-	queued      budget
+	budget      *budget
+	socket      *watchedListener
 
 	// draining ends when the drain begins.
 	draining   context.Context
@@ -58,6 +64,8 @@ type Server struct {
 }
 
 // Start takes up the containers in the depot and serves the Unix socket.
+//
+// Deprecated: Use [Run].
 func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	s, err := newServer(options)
 	if err != nil {
@@ -100,7 +108,10 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.Serve(socket)
+	if s.socket, err = watchListener(socket.(*net.UnixListener)); err != nil {
+		return nil, err
+	}
+	s.Serve(s.socket)
 	if health != nil {
 		s.serveHealth(health)
 	}
@@ -112,6 +123,7 @@ func newServer(options Options) (_ *Server, err error) {
 	s.draining, s.beginDrain = context.WithCancel(context.Background())
 	s.registry = newRegistry(&s.events, s.reap)
 	s.metrics = newMetrics(s)
+	s.budget = newBudget(maxServerBytes, roomPatience)
 	s.table, err = dispatch.New[hooks]()
 	return s, err
 }

@@ -77,7 +77,8 @@ func (s *Server) admit(conn net.Conn) {
 		s.busy.Go(c.serve)
 		return
 	}
-	c.cancel()
+	c.shutDown()
+	c.account.close()
 	go s.refuse(conn, fault.Exhausted.New(fmt.Sprintf("too many connections: the limit is %d", maxConnections), "close idle connections, or reuse them"))
 }
 

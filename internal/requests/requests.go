@@ -51,7 +51,7 @@ type Spec struct {
 	Stream     options.Traits_Stream
 	DataFields []protowire.Number
 
-	ReadOnly, Observer, Handshake, Reserves, Frequent bool
+	ReadOnly, Observer, Handshake, Reserves, Frequent, EndsJobs bool
 }
 
 // Of returns the spec of a type, or the zero Spec if the type is not a request.
@@ -103,7 +103,7 @@ func derive(t proto.Message_Type) (Spec, error) {
 	spec := Spec{
 		Type: t, Summary: traits.GetSummary(), File: message.ParentFile().Path(), Features: feature.OfRequest(t),
 		Stream: traits.GetStream(), ReadOnly: traits.GetReadOnly(), Observer: traits.GetObserver(),
-		Handshake: traits.GetHandshake(), Reserves: traits.GetReserves(), Frequent: traits.GetFrequent(),
+		Handshake: traits.GetHandshake(), Reserves: traits.GetReserves(), Frequent: traits.GetFrequent(), EndsJobs: traits.GetEndsJobs(),
 	}
 	switch handle := message.Fields().ByName("handle"); {
 	case handle != nil && handle.Cardinality() == protoreflect.Required:

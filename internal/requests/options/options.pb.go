@@ -110,7 +110,10 @@ type Traits struct {
 	// It changes how much of its memory or disk the server has promised.
 	Reserves *bool `protobuf:"varint,8,opt,name=reserves" json:"reserves,omitempty"`
 	// Clients send it so often that it is logged only at the debug level.
-	Frequent      *bool `protobuf:"varint,9,opt,name=frequent" json:"frequent,omitempty"`
+	Frequent *bool `protobuf:"varint,9,opt,name=frequent" json:"frequent,omitempty"`
+	// It closes its container to new jobs, so it must not overtake a request that
+	// another connection sent first.
+	EndsJobs      *bool `protobuf:"varint,10,opt,name=ends_jobs,json=endsJobs" json:"ends_jobs,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -208,6 +211,13 @@ func (x *Traits) GetFrequent() bool {
 	return false
 }
 
+func (x *Traits) GetEndsJobs() bool {
+	if x != nil && x.EndsJobs != nil {
+		return *x.EndsJobs
+	}
+	return false
+}
+
 var file_warden_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.EnumValueOptions)(nil),
@@ -229,7 +239,7 @@ var File_warden_options_proto protoreflect.FileDescriptor
 
 const file_warden_options_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/options.proto\x12\x06warden\x1a google/protobuf/descriptor.proto\"\xcf\x02\n" +
+	"\x14warden/options.proto\x12\x06warden\x1a google/protobuf/descriptor.proto\"\xec\x02\n" +
 	"\x06Traits\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\tR\asummary\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12\x1a\n" +
@@ -241,7 +251,9 @@ const file_warden_options_proto_rawDesc = "" +
 	"\n" +
 	"any_server\x18\a \x01(\bR\tanyServer\x12\x1a\n" +
 	"\breserves\x18\b \x01(\bR\breserves\x12\x1a\n" +
-	"\bfrequent\x18\t \x01(\bR\bfrequent\"-\n" +
+	"\bfrequent\x18\t \x01(\bR\bfrequent\x12\x1b\n" +
+	"\tends_jobs\x18\n" +
+	" \x01(\bR\bendsJobs\"-\n" +
 	"\x06Stream\x12\b\n" +
 	"\x04NONE\x10\x00\x12\v\n" +
 	"\aREPLIES\x10\x01\x12\f\n" +
