@@ -88,6 +88,7 @@ func TestFullDepot(t *testing.T) {
 	step("remembers changes of state", testFullDepotKeepsRecords)
 	step("is not overrun while no server runs", testImagesShareTheDepot)
 	step("stops a container that lost data", testFailedDiskStopsItsContainer)
+	step("passes over a warm container that lost data", testFailedWarmDiskIsNotUsed)
 	step("is not filled by empty files", testEmptyFilesCountTowardsTheLimit)
 }
 
@@ -186,7 +187,9 @@ func testImagesShareTheDepot(t *testing.T, h smallDepot) {
 
 func testFailedDiskStopsItsContainer(t *testing.T, h smallDepot) {
 	live, recovered, idle := h.create(8), h.create(8), h.create(8)
-	h.writeBack(idle.Info().GetContainerPath())
+	for _, c := range []*harness.Container{live, recovered, idle} {
+		h.writeBack(c.Info().GetContainerPath())
+	}
 	// Only a server that cannot act lets this happen.
 	loseData := func(c *harness.Container, disableServer func()) {
 		root, path := h.rootOf(c), c.Info().GetContainerPath()
@@ -207,6 +210,30 @@ func testFailedDiskStopsItsContainer(t *testing.T, h smallDepot) {
 	wantState(t, live, "stopped", "disk failed")
 	wantState(t, recovered, "stopped", "disk failed")
 	wantState(t, idle, "active")
+}
+
+func testFailedWarmDiskIsNotUsed(t *testing.T, h smallDepot) {
+	var warm string
+	harness.WaitFor(t, "a warm container", func() bool {
+		dirs := must(filepath.Glob(h.Depot + "/*/allocation.json"))(t)
+		if len(dirs) != 1 {
+			return false
+		}
+		warm = filepath.Dir(dirs[0])
+		// Its link is the last thing to be made.
+		return h.Exec("ip", "link", "show", "w-"+filepath.Base(warm)+"-0").Status == 0
+	})
+	h.fill()
+	h.Sh(`head -c 1M /dev/zero >"$1/tmp/lost"`, warm)
+	if h.writeBack(warm) {
+		t.Error("the data was stored")
+	}
+	h.free()
+	c := h.Create(nil)
+	if c.Info().GetContainerPath() == warm {
+		t.Error("the container got the failed disk")
+	}
+	c.Output("echo fine >/tmp/file")
 }
 
 func testEmptyFilesCountTowardsTheLimit(t *testing.T, h smallDepot) {

@@ -41,6 +41,7 @@ func (r *resources) build(t template, address netip.Addr) (*Machine, error) {
 	if err := m.boot(t.resolvConf); err != nil {
 		return nil, err
 	}
+	m.disk.Commit() // Nothing watches the disk of a warm machine.
 	built = true
 	return m, nil
 }

@@ -86,7 +86,7 @@ func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 	}
 	defer release()
 	if !spec.Address.IsValid() {
-		m = h.warm.take(t)
+		m = h.takeWarm(t)
 	}
 	if m == nil {
 		m, err = h.resources.build(t, spec.Address)
@@ -102,6 +102,17 @@ func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		h.warm.keepWarm(t)
 	}
 	return m, err
+}
+
+// takeWarm passes over machines whose disks failed while they waited.
+func (h *Host) takeWarm(t template) *Machine {
+	for {
+		m := h.warm.take(t)
+		if m == nil || m.disk.Health() == nil {
+			return m
+		}
+		m.Discard()
+	}
 }
 
 // warmUp fills the warm pool for the configured rootfs.
