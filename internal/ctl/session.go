@@ -1,6 +1,7 @@
 package ctl
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -91,24 +92,23 @@ func (s *session) host(ctx context.Context, handle string) (*client.Client, erro
 	if err != nil {
 		return nil, err
 	}
-	id := s.containerID
 	hello, err := host.Hello(ctx)
+	tellsIDs := feature.FromWire(hello.GetSupported()).Has(feature.ContainerIDs)
 	switch {
-	case err != nil:
-		return nil, err
-	case !feature.FromWire(hello.GetSupported()).Has(feature.ContainerIDs):
-		if id != "" {
-			return nil, feature.Unsupported(feature.Of(feature.ContainerIDs), "the server lacks it")
-		}
-	case id == "":
-		info, err := host.Info(ctx, handle)
-		// A container whose statistics cannot be read may still serve the command.
-		if err != nil && !errors.Is(err, client.ErrInternal) {
-			return nil, err
-		}
-		id = info.GetContainerId()
+	case tellsIDs && s.containerID != "":
+		return host.WithContainerID(s.containerID), nil
+	case s.containerID != "":
+		return nil, cmp.Or(err, feature.Unsupported(feature.Of(feature.ContainerIDs), "the server lacks it"))
+	case !tellsIDs:
+		// If the server is away, the command finds that out itself, and may wait for it.
+		return host, nil
 	}
-	return host.WithContainerID(id), nil
+	// Any other failure of Info, such as unreadable statistics, need not stop the command.
+	info, err := host.Info(ctx, handle)
+	if errors.Is(err, client.ErrUnknownHandle) {
+		return nil, err
+	}
+	return host.WithContainerID(info.GetContainerId()), nil
 }
 
 // eachHost visits the live servers in order of name, until one visit fails.
