@@ -8,14 +8,15 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/pool"
 )
 
 var (
 	// ErrExhausted means that every port of the pool is in use.
-	ErrExhausted = errors.New("no port available")
+	ErrExhausted = fault.Exhausted.Of(fault.Port).Errorf("no port available")
 	// ErrTaken means that a container or a host process holds the port.
-	ErrTaken = errors.New("already in use")
+	ErrTaken = fault.AlreadyExists.Of(fault.Port).Errorf("already in use")
 )
 
 // Pool hands out ports in ascending order, and then the one that has been free
@@ -34,7 +35,7 @@ type Pool struct {
 func New(first, size uint32) *Pool {
 	end := min(uint64(first)+uint64(size), math.MaxUint16+1)
 	begin := min(max(uint64(first), 1), end)
-	return &Pool{numbers: pool.New(uint32(begin), uint32(end-begin), 0), holders: map[uint16][]string{}}
+	return &Pool{numbers: pool.New(uint32(begin), uint32(end-begin)), holders: map[uint16][]string{}}
 }
 
 // Take reserves the port want, or the pool's next port if want is 0.

@@ -5,7 +5,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"net/netip"
-	"time"
 
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/feature"
@@ -62,7 +61,6 @@ type Network struct {
 	Start netip.Addr
 	// Size counts /30 subnets.
 	Size            uint32
-	ReleaseDelay    time.Duration
 	MTU             int
 	Allow           []netip.Prefix
 	AllowHostAccess bool
@@ -103,10 +101,9 @@ func defaults() Config {
 			Features:       feature.All(),
 		},
 		Network: Network{
-			Start:        netip.AddrFrom4([4]byte{10, 254, 0, 0}),
-			Size:         1024,
-			ReleaseDelay: 5 * time.Second,
-			MTU:          1500,
+			Start: netip.AddrFrom4([4]byte{10, 254, 0, 0}),
+			Size:  1024,
+			MTU:   1500,
 		},
 		User:       User{Range: Range{Start: 10000, Size: 1024}},
 		HealthPort: 2345,

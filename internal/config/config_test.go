@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
@@ -46,7 +45,7 @@ func TestDefaults(t *testing.T) {
 			Socket: "/tmp/warden.sock", SocketMode: 0o755, Depot: "/var/lib/warden", GraceTime: new(uint32(300)), Rlimits: map[string]uint64{},
 			JobOutputLimit: 10485760, DiskQuota: true, DiskImageSize: 128 << 30, WarmContainers: 4, PidsLimit: 4096, Features: feature.All(),
 		},
-		Network:    Network{Start: netip.MustParseAddr("10.254.0.0"), Size: 1024, ReleaseDelay: 5 * time.Second, MTU: 1500},
+		Network:    Network{Start: netip.MustParseAddr("10.254.0.0"), Size: 1024, MTU: 1500},
 		Port:       Range{61000, 4001},
 		User:       User{Range{10000, 1024}, 0x70000000},
 		HealthPort: 2345,
@@ -64,7 +63,7 @@ func TestDeployedFileHoweverSaved(t *testing.T) {
 	s := &want.Server
 	s.Socket, s.SocketMode, s.Depot, s.Rootfs, s.Pidfile = "/srv/run/warden.sock", 0o770, "/srv/depot", "/srv/stacks/default", "/srv/run/warden.pid"
 	s.GraceTime, s.DiskQuota, s.Rlimits = nil, false, map[string]uint64{"core": math.MaxUint64, "nofile": 8192}
-	want.Network = Network{netip.MustParseAddr("10.200.4.0"), 128, 5 * time.Second, 1400, []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}, true, nil}
+	want.Network = Network{netip.MustParseAddr("10.200.4.0"), 128, 1400, []netip.Prefix{netip.MustParsePrefix("203.0.113.0/24")}, true, nil}
 	want.User.Range, want.HealthPort = Range{30000, 128}, 2400
 
 	clean := deployed(t)
@@ -108,7 +107,8 @@ func TestValues(t *testing.T) {
 		{"logging: {level: off}", func(c *Config) any { return c.Logging.Level == LevelOff }, "true"},
 		{"health_check_server.port: 0", func(c *Config) any { return c.HealthPort }, "0"},
 		{"network: {pool_network: 172.16.9.1/22}", func(c *Config) any { return fmt.Sprint(c.Network.Start, c.Network.Size) }, "172.16.8.0 256"},
-		{"network: {release_delay: 0.5}", func(c *Config) any { return c.Network.ReleaseDelay }, "500ms"},
+		{"network: {release_delay: 0.5, deny_networks: [db.invalid, 10/8], allow_networks: 0/0}", func(c *Config) any { return c.Network.Allow }, "[0.0.0.0/0]"},
+		{"network: {allow_networks: ['localhost,10.0.0.1-10.0.0.3']}", func(c *Config) any { return c.Network.Allow }, "[127.0.0.1/32 10.0.0.1/32 10.0.0.2/31]"},
 		{"network: {allow_networks: [1.2.3.4, 10.1.2.3/8, 10.9.0.0/255.255.0.0]}", func(c *Config) any { return c.Network.Allow }, "[1.2.3.4/32 10.0.0.0/8 10.9.0.0/16]"},
 		{"network: {dns_servers: 192.0.2.53}", func(c *Config) any { return c.Network.DNS }, "[192.0.2.53]"},
 		{"port: {pool_start_port: 64000}", func(c *Config) any { return c.Port }, "{64000 1001}"},
@@ -129,7 +129,14 @@ func TestWrongValuesNameFileKeyAndWhatIsAllowed(t *testing.T) {
 		"network: {mtu: [1500]}":                               "network.mtu: got a list",
 		"network: 5":                                           `network: got "5", want lines`,
 		"- a":                                                  "w.yml:1: got a list",
-		"server:\n\tpidfile: x":                                "w.yml: yaml: line 2",
+		"server:\n\tpidfile: x":                                "w.yml:2: the line is indented with a tab",
+		"server:\r\n\r\n\u00a0\u00a0pidfile: x":                "w.yml:3: the line is indented with a no-break",
+		"\xff\xfea\x00:\x00\n\x00\xa0\x00b\x00:\x00":           "w.yml:2: the line is indented with a no-break",
+		"server:\n  pidfile:\u00a0x":                           "w.yml:2: the line has a no-break",
+		"server:\n  pidfile: “x”":                              "w.yml:2: the value has typographic quotes",
+		"```yaml\nserver:\n```":                                "w.yml:1: this is a Markdown code fence",
+		"server: [":                                            "w.yml: yaml: line 1",
+		"network: {dns_servers: [dns.example]}":                "want an IP address, not a host name",
 		"server: {container_klass: Insecure}":                  "want Warden::Container::Linux",
 		"server: {allow_nested_warden: true}":                  "needs CAP_SYS_ADMIN",
 		"server: {unix_domain_permissions: 0999}":              "want an octal mode",
@@ -141,15 +148,15 @@ func TestWrongValuesNameFileKeyAndWhatIsAllowed(t *testing.T) {
 		"logging: {level: loud}":                               "want off, fatal",
 		"network: {pool_network: 127.0.0.0/24}":                "network.pool_network: the pool reaches into 127.0.0.0/8",
 		"network: {pool_start_address: 10.0.0.1}":              "begins a /30",
-		"network: {deny_networks: ['::/0']}":                   "want an IPv4 address or network",
-		"network: {allow_networks: [1.0.0.0/255.0.255.0]}":     "want an IPv4 address or network",
+		"network: {deny_networks: ['::/0']}":                   `"::/0" is not an IPv4 address`,
+		"network: {allow_networks: [1.0.0.0/0.0.0.255]}":       "a netmask has its ones first",
 		"port: {pool_start_port: 65000, pool_size: 600}":       "want at most the 536 ports",
 		"user: {id_block_start: 2147000000}":                   "user.id_block_start: got 2147000000, want at most 2080374784",
 		"user: {id_block_start: 65536, pool_start_uid: 70000}": "outside the id blocks",
 		"fleet: {name: a}":                                     "w.yml: fleet.etcd: missing",
 		"fleet: {listen: ':7777'}":                             "that clients can reach",
 		"&a {<<: *a}":                                          "more than 10000 keys",
-		"network: {mtu: 1, release_delay: x}":                  "65535\nw.yml:1: network.release_delay",
+		"network: {mtu: 1, pool_size: x}":                      "65535\nw.yml:1: network.pool_size",
 	} {
 		if _, _, err := parse("w.yml", []byte(text), usualEphemeral); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives the error %v, want %q", text, err, want)

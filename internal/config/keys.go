@@ -10,11 +10,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/iprange"
 )
 
 const (
@@ -64,10 +64,10 @@ func (d *draft) keys() map[string]setter {
 		"network.pool_network":       poolNetwork().into(&d.poolNetwork),
 		"network.pool_start_address": poolStart().into(&network.Start),
 		"network.pool_size":          number[uint32](1, maxSubnets).into(&network.Size),
-		"network.release_delay":      seconds(24 * time.Hour).into(&network.ReleaseDelay),
+		"network.release_delay":      anyText().into(new(string)), // the pool's order meets any delay
 		"network.mtu":                number(68, math.MaxUint16).into(&network.MTU),
-		"network.allow_networks":     subnet().listInto(&network.Allow),
-		"network.deny_networks":      subnet().listInto(new([]netip.Prefix)), // all is denied already
+		"network.allow_networks":     networksInto(&network.Allow, iprange.SystemResolver()),
+		"network.deny_networks":      networksInto(new([]netip.Prefix), iprange.IgnoreNames), // all is denied already
 		"network.allow_host_access":  boolean().into(&network.AllowHostAccess),
 		"network.dns_servers":        address().listInto(&network.DNS),
 

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -70,7 +71,8 @@ func parse(file string, text []byte, ephemeral Range) (*Config, []string, error)
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, nil, fault.Advise(fmt.Errorf("%s: %w", file, err), "YAML is UTF-8 or UTF-16, indented with spaces")
+			err = fault.Advise(fmt.Errorf("%s: %w", file, err), "the file must be YAML, in UTF-8 or UTF-16")
+			return nil, nil, cmp.Or(findMistake(file, text, false), err)
 		}
 		switch root := document.Content[0]; {
 		case isNull(root):
@@ -81,8 +83,11 @@ func parse(file string, text []byte, ephemeral Range) (*Config, []string, error)
 			r.section("", root)
 		}
 	}
+	if err := findMistake(file, text, true); err != nil {
+		return nil, nil, err
+	}
 	if len(r.errs) == 0 {
-		r.settle(ephemeral)
+		r.complete(ephemeral)
 	}
 	if len(r.errs) > 0 {
 		return nil, r.warnings, errors.Join(r.errs...)

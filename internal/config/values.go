@@ -9,11 +9,13 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/docker/go-units"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/iprange"
 )
 
 // A setter stores one key's value or says what is wrong with it.
@@ -147,13 +149,6 @@ func size(low, high int64) kind[int64] {
 	}}
 }
 
-func seconds(high time.Duration) kind[time.Duration] {
-	return kind[time.Duration]{fmt.Sprintf("seconds, from 0 to %.0f", high.Seconds()), func(text string) (time.Duration, bool) {
-		s, err := strconv.ParseFloat(text, 64)
-		return time.Duration(s * float64(time.Second)), err == nil && s >= 0 && s <= high.Seconds()
-	}}
-}
-
 // permissions reads 0755 and 755 as octal, and 493 as the decimal that a YAML
 // library writes for the same mode. The two never meet: a mode that lets the
 // owner use the socket is at least 600 in octal, and none passes 511 in decimal.
@@ -168,13 +163,33 @@ func permissions() kind[fs.FileMode] {
 }
 
 func address() kind[netip.Addr] {
-	return kind[netip.Addr]{"an IP address", func(text string) (netip.Addr, bool) {
+	return kind[netip.Addr]{"an IP address, not a host name", func(text string) (netip.Addr, bool) {
 		addr, err := netip.ParseAddr(text)
 		return addr, err == nil
 	}}
 }
 
-// subnet takes what iptables does: an address, alone or with a length or a netmask.
+// networksInto takes a list of destinations, each as NetOut takes its network.
+func networksInto(field *[]netip.Prefix, resolve iprange.Resolver) setter {
+	return func(node *yaml.Node) error {
+		var texts []string
+		if err := anyText().listInto(&texts)(node); err != nil {
+			return err
+		}
+		for _, text := range texts {
+			ranges, err := iprange.Parse(text, resolve)
+			if err != nil {
+				return fmt.Errorf("%.80q %s", text, fault.Line(err))
+			}
+			for _, r := range ranges {
+				*field = append(*field, r.Prefixes()...)
+			}
+		}
+		return nil
+	}
+}
+
+// subnet takes an address, alone or with a length or a netmask.
 func subnet() kind[netip.Prefix] {
 	return kind[netip.Prefix]{"an IPv4 address or network such as 10.0.0.0/8", func(text string) (netip.Prefix, bool) {
 		addr, bits, hasBits := strings.Cut(text, "/")

@@ -40,8 +40,8 @@ type pools struct {
 func newPools(cfg *config.Config) *pools {
 	return &pools{
 		config:  cfg,
-		subnets: pool.New(subnetNumber(cfg.Network.Start), cfg.Network.Size, cfg.Network.ReleaseDelay),
-		uids:    pool.New(cfg.User.Start, cfg.User.Size, 0),
+		subnets: pool.New(subnetNumber(cfg.Network.Start), cfg.Network.Size),
+		uids:    pool.New(cfg.User.Start, cfg.User.Size),
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"container/list"
 	"errors"
 	"sync"
-	"time"
 )
 
 // The reasons why a pool refuses.
@@ -31,10 +30,9 @@ type Pool struct {
 
 // New returns a pool of size entries that begins at first.
 //
-// Any release delay is met by the order alone: a released entry comes back only
-// when every other free one was released after it, and so is no further
-// through its own delay.
-func New(first, size uint32, _ time.Duration) *Pool {
+// It needs no delay before reuse: a released entry comes back only when every
+// other free one was released after it.
+func New(first, size uint32) *Pool {
 	return &Pool{
 		first:  first,
 		size:   size,

@@ -19,7 +19,7 @@ func drain(p *pool.Pool) (order []uint32) {
 }
 
 func TestGoesOnPastTheHighestRestoredEntry(t *testing.T) {
-	p := pool.New(10, 6, 0)
+	p := pool.New(10, 6)
 	for _, n := range []uint32{13, 11, 9, 16} {
 		p.Restore(n)
 	}
@@ -29,7 +29,7 @@ func TestGoesOnPastTheHighestRestoredEntry(t *testing.T) {
 }
 
 func TestReachesTheEndOfTheNumbers(t *testing.T) {
-	p := pool.New(math.MaxUint32-1, 2, 0)
+	p := pool.New(math.MaxUint32-1, 2)
 	if err := p.Claim(0); !errors.Is(err, pool.ErrOutside) {
 		t.Errorf("Claim(0) = %v, want ErrOutside", err)
 	}
@@ -43,7 +43,7 @@ func TestBehavesLikeAQueue(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const first = 5
 		size := rapid.Uint32Range(0, 8).Draw(t, "size")
-		p := pool.New(first, size, 0)
+		p := pool.New(first, size)
 		var free []uint32
 		for i := range size {
 			free = append(free, first+i)

@@ -2,12 +2,12 @@ package config
 
 import (
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/internal/kernel/idmap"
 )
 
@@ -25,19 +25,19 @@ const (
 	fallbackPort = 61000
 )
 
-// settle fills in and checks the values that depend on several keys.
-func (r *reader) settle(ephemeral Range) {
-	r.settleNetwork()
-	r.settlePorts(ephemeral)
-	r.settleUsers()
-	r.settleFleet()
+// complete fills in and checks the values that depend on several keys.
+func (r *reader) complete(ephemeral Range) {
+	r.completeNetwork()
+	r.completePorts(ephemeral)
+	r.completeUsers()
+	r.completeFleet()
 }
 
 func (r *reader) has(key string) bool { return r.lines[key] > 0 }
 
 func (r *reader) failKey(key string, err error) { r.fail(r.lines[key], key, err) }
 
-func (r *reader) settleNetwork() {
+func (r *reader) completeNetwork() {
 	network := &r.draft.Network
 	if prefix := r.draft.poolNetwork; prefix.IsValid() {
 		switch start, size := r.has("network.pool_start_address"), r.has("network.pool_size"); {
@@ -61,7 +61,7 @@ func (r *reader) settleNetwork() {
 	}
 }
 
-func (r *reader) settlePorts(ephemeral Range) {
+func (r *reader) completePorts(ephemeral Range) {
 	port := &r.draft.Port
 	if port.Start == 0 {
 		if port.Start = ephemeral.Start + ephemeral.Size; port.Start > lastDefaultPort {
@@ -77,7 +77,7 @@ func (r *reader) settlePorts(ephemeral Range) {
 	}
 }
 
-func (r *reader) settleUsers() {
+func (r *reader) completeUsers() {
 	user := &r.draft.User
 	user.IDBlockStart = cmp.Or(user.IDBlockStart, min(freeIDs, freeIDsEnd-user.Size*blockSize))
 	switch {
@@ -91,7 +91,7 @@ func (r *reader) settleUsers() {
 	}
 }
 
-func (r *reader) settleFleet() {
+func (r *reader) completeFleet() {
 	fleet := &r.draft.fleet
 	keys := []string{"fleet.etcd", "fleet.name", "fleet.listen", "fleet.tls_dir"}
 	given := []bool{len(fleet.Etcd) > 0, fleet.Name != "", fleet.Listen != "", fleet.TLSDir != ""}
@@ -117,7 +117,7 @@ func spanFrom(start uint32, size uint64) span { return span{uint64(start), uint6
 
 // spanOf requires a masked IPv4 prefix.
 func spanOf(prefix netip.Prefix) span {
-	return spanFrom(binary.BigEndian.Uint32(prefix.Addr().AsSlice()), 1<<(32-prefix.Bits()))
+	return spanFrom(iprange.Number(prefix.Addr()), 1<<(32-prefix.Bits()))
 }
 
 func (r Range) span() span { return spanFrom(r.Start, uint64(r.Size)) }
@@ -130,5 +130,5 @@ func (u User) Holds(uid uint32) bool {
 func (u User) blocks() span { return spanFrom(u.IDBlockStart, uint64(u.Size)*blockSize) }
 
 func (n Network) span() span {
-	return spanFrom(binary.BigEndian.Uint32(n.Start.AsSlice()), 4*uint64(n.Size))
+	return spanFrom(iprange.Number(n.Start), 4*uint64(n.Size))
 }
