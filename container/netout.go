@@ -20,14 +20,14 @@ func (h hooks) AroundNetOut(_ *proto.NetOutRequest, _ *proto.NetOutResponse, nex
 
 // DoNetOut opens a destination to the container.
 func (h hooks) DoNetOut(req *proto.NetOutRequest, _ *proto.NetOutResponse) error {
-	rule, err := firewall.ParseRule(req)
+	added, err := firewall.ParseRules(req)
 	if err != nil {
 		return err
 	}
 	// The latest matching rule wins, so an earlier twin would never match again.
-	rules := slices.DeleteFunc(slices.Clone(h.c.snapshot().Egress), func(old firewall.Rule) bool { return old == rule })
-	if err := atMost(maxEgressRules, len(rules)+1, "NetOut rules"); err != nil {
+	rules := slices.DeleteFunc(slices.Clone(h.c.snapshot().Egress), func(old firewall.Rule) bool { return slices.Contains(added, old) })
+	if err := atMost(maxEgressRules, len(rules)+len(added), "NetOut rules"); err != nil {
 		return err
 	}
-	return h.c.change(func(s *depot.Settings) { s.Egress = append(rules, rule) })
+	return h.c.change(func(s *depot.Settings) { s.Egress = append(rules, added...) })
 }

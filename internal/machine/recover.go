@@ -92,7 +92,7 @@ func (r *resources) restoreFirewall(ctx context.Context, living []*Recovered) er
 // and that iptables refuses. Such a rule can only be its container's latest.
 func (r *resources) restoreFirewallOneByOne(ctx context.Context, living []*Recovered, policies []firewall.Policy) error {
 	for i, p := range policies {
-		policies[i].Egress = p.Egress[:max(0, len(p.Egress)-1)]
+		policies[i].Egress = firewall.WithoutLatest(p.Egress)
 	}
 	if err := r.firewall.Start(ctx, policies); err != nil {
 		return err

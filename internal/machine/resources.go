@@ -17,7 +17,6 @@ import (
 	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/net/firewall"
-	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/internal/storage/image"
@@ -88,7 +87,7 @@ func (r *resources) openKernel(initPath string) (err error) {
 
 // prepare makes the changes to the host that all machines need.
 func (r *resources) prepare() (err error) {
-	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.disks.Start, r.cgroups.Prepare, network.Prepare} {
+	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.disks.Start, r.cgroups.Prepare} {
 		if err := step(); err != nil {
 			return err
 		}

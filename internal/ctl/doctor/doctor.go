@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/warden/warden/internal/net/firewall"
 )
 
 // A Status grades a finding.
@@ -42,8 +44,10 @@ type Host struct {
 	// Files is the root directory.
 	Files fs.FS
 	// Run returns a program's output, or [exec.ErrNotFound].
-	Run    func(ctx context.Context, program string, args ...string) (string, error)
-	IsRoot bool
+	Run func(ctx context.Context, program string, args ...string) (string, error)
+	// CheckNFTables returns what keeps a server from using the nft back end.
+	CheckNFTables func() error
+	IsRoot        bool
 	// Depot is an absolute path without links. Quota says that disk limits are enabled.
 	Depot string
 	Quota bool
@@ -54,7 +58,7 @@ func ThisHost(depot string, quota bool) Host {
 	if resolved, err := filepath.EvalSymlinks(depot); err == nil {
 		depot = resolved
 	}
-	return Host{Files: os.DirFS("/"), Run: run, IsRoot: os.Geteuid() == 0, Depot: depot, Quota: quota}
+	return Host{Files: os.DirFS("/"), Run: run, CheckNFTables: firewall.CheckNFTables, IsRoot: os.Geteuid() == 0, Depot: depot, Quota: quota}
 }
 
 func run(ctx context.Context, program string, args ...string) (string, error) {

@@ -1,6 +1,7 @@
 package doctor_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"testing/fstest"
 
 	"github.com/warden/warden/internal/ctl/doctor"
+	"github.com/warden/warden/internal/fault"
 )
 
 const rootMount = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
@@ -50,9 +52,15 @@ func examine(t *testing.T, changes map[string]string) []doctor.Finding {
 		} else if complaint := changes[program]; complaint != "" && len(args) > 1 {
 			return complaint, errors.New("exit status 3")
 		}
-		return "v1", nil
+		return cmp.Or(changes["version"], "v1"), nil
 	}
-	return doctor.Host{Files: files, Run: run, IsRoot: true, Depot: "/var/lib/warden", Quota: true}.Examine(t.Context())
+	checkNFTables := func() error {
+		if complaint := changes["nft"]; complaint != "" {
+			return fault.New(complaint, "wake it")
+		}
+		return nil
+	}
+	return doctor.Host{Files: files, Run: run, CheckNFTables: checkNFTables, IsRoot: true, Depot: "/var/lib/warden", Quota: true}.Examine(t.Context())
 }
 
 func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
@@ -76,7 +84,9 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		{changes{v2: absent, mounts: v1("cpu,cpuacct,memory,pids,devices")}, "fail cgroups cgroup v1 lacks freezer"},
 		{changes{"iptables-restore": absent}, "fail iptables iptables-restore is not installed"},
 		{changes{"iptables": "no nat table"}, "fail iptables cannot read the nat table: no nat table"},
-		{changes{"proc/sys/net/ipv4/ip_forward": "0"}, "warn forwarding off"},
+		{changes{"proc/sys/net/ipv4/ip_forward": "0"}, ""},
+		{changes{"version": "v1 (nf_tables)", "iptables": "chain OUTPUT is incompatible"}, ""},
+		{changes{"version": "v1 (nf_tables)", "nft": "nft table ip nat is dormant"}, "fail iptables nft table ip nat is dormant"},
 		{changes{"proc/sys/net/ipv4/ip_forward": "0", mounts: rootMount + "2 1 0:9 / /proc/sys ro - proc proc rw\n"}, "fail forwarding off"},
 		{changes{mounts: rootMount + "2 1 0:9 / /var/lib rw - overlay overlay rw\n"}, "fail depot /var/lib/warden is on overlay"},
 		{changes{mounts: rootMount + "2 1 0:9 / /var/lib/war rw - overlay overlay rw\n"}, ""},

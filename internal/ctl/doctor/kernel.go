@@ -7,6 +7,8 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 func (h Host) user() Finding {
@@ -107,7 +109,14 @@ func (h Host) iptables(ctx context.Context) Finding {
 		}
 		version = output
 	}
-	if h.IsRoot {
+	switch {
+	case !h.IsRoot:
+	case strings.Contains(version, "nf_tables"):
+		// iptables cannot list a chain with native rules, which the server copes with.
+		if err := h.CheckNFTables(); err != nil {
+			return fail(err.Error(), fault.Advice(err))
+		}
+	default:
 		if output, err := h.Run(ctx, "iptables", "-w", "5", "-t", "nat", "-S", "OUTPUT"); err != nil {
 			return fail("cannot read the nat table: "+output, "load the kernel's NAT modules, or pick the other back end with update-alternatives --config iptables")
 		}
@@ -118,12 +127,12 @@ func (h Host) iptables(ctx context.Context) Finding {
 func (h Host) forwarding() Finding {
 	switch h.read("/proc/sys/net/ipv4/ip_forward") {
 	case "1":
-		return ok("on")
+		return ok("on; the host routes whatever its firewall allows")
 	case "0":
 		if m := h.mountOf("/proc/sys/net/ipv4/ip_forward"); hasOption(m.Options, "ro") {
-			return fail("off, and /proc/sys is read-only", "have whatever made this network namespace set net.ipv4.ip_forward=1")
+			return fail("off, and /proc/sys is read-only", "mount /proc/sys writable")
 		}
-		return warn("off until wardend starts and turns it on", "sysctl -w net.ipv4.ip_forward=1, and make sure that nothing in /etc/sysctl.d turns it off")
+		return ok("off; wardend forwards its containers' traffic and no other")
 	}
 	return fail("the kernel has no IPv4 forwarding", "boot a kernel with IPv4")
 }

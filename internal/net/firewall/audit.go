@@ -4,13 +4,14 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/netin"
 )
 
 // audit judges flows against the whole plan, to find those that began while the
 // kernel's rules were not the plan's.
 type audit struct {
-	pool       addressPool
+	pool       iprange.Range
 	allowed    []Rule
 	hostAccess bool
 	policies   map[netip.Addr]Policy
@@ -57,7 +58,7 @@ func (a audit) wrong(f flow) bool {
 
 func (a audit) isContainer(addr netip.Addr) bool {
 	_, known := a.policies[addr]
-	return known || a.pool.contains(addr) && number(addr)%4 == 2
+	return known || a.pool.Contains(addr) && iprange.Number(addr)%4 == 2
 }
 
 // opens reports whether r is known to allow f. The library does not tell an
@@ -65,7 +66,7 @@ func (a audit) isContainer(addr netip.Addr) bool {
 func (r Rule) opens(f flow) bool {
 	port := f.deliveredTo.Port()
 	return (r.Protocol == anyProtocol || r.Protocol == f.protocol) &&
-		between(f.deliveredTo.Addr(), r.First, r.Last) &&
+		r.destinations().Contains(f.deliveredTo.Addr()) &&
 		r.LowPort <= port && port <= r.HighPort &&
 		r.ICMPType == anyICMP && r.ICMPCode == anyICMP
 }

@@ -91,7 +91,7 @@ func (b batch) unhook(have ruleset, h hook) (copies int) {
 
 // rehook moves to the front each hook that was doubled or pushed back, and
 // returns those that are missing.
-func (b batch) rehook(have ruleset) (missing []hook) {
+func (b batch) rehook(have ruleset, hooks []hook) (missing []hook) {
 	for _, h := range hooks {
 		if rules := have[h.from]; slices.Index(rules, h.rule()) == 0 && !slices.Contains(rules[1:], h.rule()) {
 			continue

@@ -17,13 +17,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/iprange"
+	"github.com/warden/warden/internal/net/network"
 )
 
 const defaultTimeout = 8 * time.Second
 
 var (
-	errClosed     = errors.New("the firewall is closed")
-	errNotStarted = errors.New("the firewall is not started")
+	errClosed     = fault.Unavailable.Errorf("the firewall is closed")
+	errNotStarted = fault.Unavailable.Errorf("the firewall is not started")
 )
 
 // Options are the settings that hold for all containers.
@@ -52,16 +54,23 @@ type Firewall struct {
 	// These belong to the writer while it runs.
 	kernel  kernel
 	failing bool // the last check failed
+
+	forwarding *network.Forwarding // set by Start
 }
 
 // New finds iptables and claims the network namespace. It changes no rule.
 func New(o Options) (*Firewall, error) {
-	if !o.PoolStart.Is4() || o.PoolSize == 0 || uint64(number(o.PoolStart))+4*uint64(o.PoolSize) > math.MaxUint32+1 {
+	if !o.PoolStart.Is4() || o.PoolSize == 0 || uint64(iprange.Number(o.PoolStart))+4*uint64(o.PoolSize) > math.MaxUint32+1 {
 		return nil, fmt.Errorf("%d /30s from %s are not a pool of IPv4 addresses", o.PoolSize, o.PoolStart)
 	}
 	tools, err := findTools(context.Background(), cmp.Or(o.Timeout, defaultTimeout))
 	if err != nil {
 		return nil, err
+	}
+	if !tools.legacy {
+		if err := CheckNFTables(); err != nil {
+			return nil, err
+		}
 	}
 	revisions, err := openRevisions(tools.legacy)
 	if err != nil {
@@ -105,15 +114,16 @@ func claimNamespace() (fd int, err error) {
 // Adopt returns the policy that the kernel holds for a container whose own
 // record is lost. Call it before Start.
 func (f *Firewall) Adopt(ctx context.Context, id string, address netip.Addr) (Policy, error) {
-	have, err := f.kernel.tools.save(ctx)
+	have, err := f.kernel.tools.read(ctx)
 	if err != nil {
 		return Policy{}, fmt.Errorf("read the firewall rules of container %s: %w", id, err)
 	}
-	return readPolicy(have, id, address), nil
+	return readPolicy(have.chains, id, address), nil
 }
 
-// Start makes the rules those of the known containers and no others, and keeps
-// them so until Close. Connections that those rules allow are not disturbed.
+// Start makes the rules those of the known containers and no others, turns
+// forwarding on, and keeps both so until Close. Connections that those rules
+// allow are not disturbed.
 func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 	want := f.kernel.plan.clone()
 	for _, p := range known {
@@ -130,7 +140,13 @@ func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 	if err := f.kernel.audit(); err != nil {
 		return fmt.Errorf("set up the firewall: %w", err)
 	}
+	// Nothing is forwarded until the rules that confine containers are in place.
+	f.forwarding = network.NewForwarding(want.addresses(), f.log)
+	if err := f.forwarding.Ensure(); err != nil {
+		return err
+	}
 	f.running.Go(func() { f.write(f.life) })
+	f.running.Go(func() { f.watchForwarding(f.life) })
 	f.started.Store(true)
 	return nil
 }
@@ -187,7 +203,7 @@ func (f *Firewall) submit(ctx context.Context, queue chan<- *change, c *change) 
 }
 
 // Close ends the watch and gives up the namespace. Unless keep is set, as it
-// must be while any container is left, it removes the rules that Start made.
+// must be while any container is left, it undoes what Start did.
 func (f *Firewall) Close(keep bool) (err error) {
 	if f.life.Err() != nil {
 		return nil
@@ -195,7 +211,7 @@ func (f *Firewall) Close(keep bool) (err error) {
 	f.end(errClosed)
 	f.running.Wait()
 	if !keep && f.started.Load() {
-		if err = f.kernel.clear(context.Background()); err != nil {
+		if err = errors.Join(f.forwarding.Disable(), f.kernel.clear(context.Background())); err != nil {
 			err = fmt.Errorf("remove the firewall rules: %w", err)
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -22,7 +24,7 @@ func (h host) verify(k *kernel) {
 	rules := h.rules()
 	have := parseSave(rules)
 	changes := difference(have, k.plan.chains)
-	if missing := changes.rehook(have); len(changes) > 0 || len(missing) > 0 || !strings.Contains(rules, foreignRule) {
+	if missing := changes.rehook(have, hooks); len(changes) > 0 || len(missing) > 0 || !strings.Contains(rules, foreignRule) {
 		h.t.Fatalf("the kernel holds\n%s\nand lacks %v and\n%s", rules, missing, changes)
 	}
 }
@@ -121,9 +123,11 @@ func TestKernelFollowsThePlanThroughTampering(t *testing.T) {
 			h.verify(k)
 			must(t, k.check(t.Context()))
 		}
-		h.shim("iptables-save", "exit 1")
-		if err := k.check(t.Context()); err != nil {
-			t.Errorf("a check with nothing changed ran a program: %v", err)
+		ran := filepath.Join(h.dir, "ran")
+		h.shim("iptables-save", "touch "+ran)
+		must(t, k.check(t.Context()))
+		if _, err := os.Stat(ran); err == nil {
+			t.Error("a check with nothing changed ran a program")
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/internal/testing/testhost"
 	"github.com/warden/warden/netin"
 )
@@ -99,7 +100,7 @@ func (h host) start(known ...Policy) *Firewall {
 
 // policy returns that of the pool's nth container, with so many mappings.
 func policy(n, mappings int) Policy {
-	p := Policy{ID: fmt.Sprintf("c%010d", n), Address: address(number(testOptions().PoolStart) + uint32(4*n+2))}
+	p := Policy{ID: fmt.Sprintf("c%010d", n), Address: iprange.Address(iprange.Number(testOptions().PoolStart) + uint32(4*n+2))}
 	for i := range mappings {
 		p.Mappings = append(p.Mappings, netin.Mapping{Protocol: netin.TCP, Host: uint16(61001 + 2*n + i), Container: 8080})
 	}

@@ -1,8 +1,10 @@
 package firewall
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 )
 
 // kernel keeps the kernel's rules in step with a plan. Only one goroutine uses
@@ -47,7 +49,7 @@ func (k *kernel) apply(ctx context.Context, next plan) error {
 	return k.repair(ctx, next) // someone may have deleted our chains
 }
 
-// check repairs the rules if they may have changed behind our back.
+// check repairs the rules if they may have changed without us.
 func (k *kernel) check(ctx context.Context) error {
 	if revision, err := k.revisions.current(); err == nil && k.verified && revision == k.revision {
 		return nil
@@ -60,13 +62,17 @@ func (k *kernel) check(ctx context.Context) error {
 func (k *kernel) repair(ctx context.Context, want plan) error {
 	k.verified = false
 	revision, revisionErr := k.revisions.current()
-	have, err := k.tools.save(ctx)
+	have, err := k.tools.read(ctx)
 	if err != nil {
 		return err
 	}
-	changes := difference(have, want.chains)
-	missing := changes.rehook(have)
-	if len(changes)+len(missing) == 0 {
+	changes := difference(have.chains, want.chains)
+	missing := changes.rehook(have.chains, have.hooks)
+	displaced := slices.DeleteFunc(have.native, nativeHook.intact)
+	if len(changes)+len(missing)+len(displaced) == 0 {
+		if err := k.explain(nil); err != nil {
+			return err
+		}
 		k.plan, k.doubtful = want, false
 		k.revision, k.verified = revision, revisionErr == nil
 		return nil
@@ -74,15 +80,30 @@ func (k *kernel) repair(ctx context.Context, want plan) error {
 
 	k.doubtful, k.unaudited = true, true
 	if err := k.tools.restore(ctx, changes); err != nil {
-		return err
+		return k.explain(err)
+	}
+	// One chain that cannot be hooked must not leave the others open.
+	for _, h := range displaced {
+		err = errors.Join(err, h.replace(true))
 	}
 	for _, h := range missing {
-		if err := k.tools.hook(ctx, h); err != nil {
-			return err
+		if !errors.Is(err, errHung) {
+			err = errors.Join(err, k.tools.hook(ctx, h))
 		}
 	}
-	k.plan, k.doubtful = want, false
-	return nil
+	if err = k.explain(err); err == nil {
+		k.plan, k.doubtful = want, false
+	}
+	return err
+}
+
+// explain returns the reason why the tables cannot be used, if there is one, and
+// otherwise err. Rules in a dormant table load without error and do nothing.
+func (k *kernel) explain(err error) error {
+	if k.tools.legacy {
+		return err
+	}
+	return cmp.Or(CheckNFTables(), err)
 }
 
 // audit deletes the flows that began under rules that have since been repaired.
@@ -94,13 +115,18 @@ func (k *kernel) audit() error {
 
 // clear removes all of our chains and the jumps to them.
 func (k *kernel) clear(ctx context.Context) error {
-	have, err := k.tools.save(ctx)
+	have, err := k.tools.read(ctx)
 	if err != nil {
 		return err
 	}
-	changes := difference(have, nil)
-	for _, h := range hooks {
-		changes.unhook(have, h)
+	for _, h := range have.native {
+		if err := h.replace(false); err != nil {
+			return err
+		}
+	}
+	changes := difference(have.chains, nil)
+	for _, h := range have.hooks {
+		changes.unhook(have.chains, h)
 	}
 	return k.tools.restore(ctx, changes)
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/netin"
 )
@@ -40,21 +41,14 @@ var hooks = []hook{
 	{chain{"nat", "OUTPUT"}, preroutingChain},
 }
 
-// addressPool is the range from which containers get their /30s.
-type addressPool struct{ first, last netip.Addr }
-
-func (p addressPool) contains(a netip.Addr) bool { return between(a, p.first, p.last) }
-
-func (p addressPool) String() string { return p.first.String() + "-" + p.last.String() }
-
 // sharedChains returns the chains that serve all containers. They match on the
 // name of the interface, so a container is confined before it has a rule.
-func sharedChains(o Options, pool addressPool) ruleset {
+func sharedChains(o Options, pool iprange.Range) ruleset {
 	const (
 		fromContainer = "-i " + network.NamePrefix + "+ "
 		toContainer   = "-o " + network.NamePrefix + "+ "
 		established   = "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
-		// A stray segment is dropped, as a reset would end its connection.
+		// An unexpected segment is dropped, as a reset would end its connection.
 		invalid = "-m conntrack --ctstate INVALID -j DROP"
 	)
 	reject := "-j " + rejectChain.name
@@ -107,16 +101,14 @@ func allowed(networks []netip.Prefix) []Rule {
 	var rules []Rule
 	for _, prefix := range networks {
 		if prefix.Addr().Is4() {
-			r := everything(anyProtocol)
-			r.First, r.Last = bounds(prefix)
-			rules = append(rules, r)
+			rules = append(rules, everything(anyProtocol).to(iprange.Of(prefix)))
 		}
 	}
 	return rules
 }
 
-// masqueradeStray serves a container that is older than the configured pool.
-func masqueradeStray(a netip.Addr) string {
+// masqueradeOutsidePool serves a container that is older than the configured pool.
+func masqueradeOutsidePool(a netip.Addr) string {
 	return fmt.Sprintf("-s %s/32 ! -o %s+ -j MASQUERADE", a, network.NamePrefix)
 }
 

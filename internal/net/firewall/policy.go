@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/netin"
 )
 
@@ -28,7 +30,7 @@ func (p Policy) validate() error {
 	}
 	for _, m := range p.Mappings {
 		if err := m.Validate(); err != nil {
-			return err
+			return fault.Invalid.Of(fault.Port).Wrap(err)
 		}
 	}
 	for _, r := range p.Egress {
@@ -56,13 +58,13 @@ func without[T comparable](a, b []T) []T {
 // plan is the policies and the chains that enforce them. Copies of a plan share
 // their slices, which are therefore replaced and never written to.
 type plan struct {
-	pool     addressPool
+	pool     iprange.Range
 	policies map[string]Policy
 	chains   ruleset
 }
 
 func newPlan(o Options) plan {
-	pool := addressPool{o.PoolStart, address(number(o.PoolStart) + 4*o.PoolSize - 1)}
+	pool := iprange.Range{First: o.PoolStart, Last: iprange.Address(iprange.Number(o.PoolStart) + 4*o.PoolSize - 1)}
 	return plan{pool: pool, policies: map[string]Policy{}, chains: sharedChains(o, pool)}
 }
 
@@ -74,14 +76,14 @@ func (p plan) clone() plan {
 func (p plan) set(next Policy) {
 	previous, known := p.policies[next.ID]
 	p.policies[next.ID] = next
-	if !known && !p.pool.contains(next.Address) {
-		p.chains.add(postroutingChain, masqueradeStray(next.Address))
+	if !known && !p.pool.Contains(next.Address) {
+		p.chains.add(postroutingChain, masqueradeOutsidePool(next.Address))
 	}
 	for _, m := range without(previous.Mappings, next.Mappings) {
-		p.chains.prune(portBranch(m), m.Rule(next.Address))
+		p.chains.removeFromBranch(portBranch(m), m.Rule(next.Address))
 	}
 	for _, m := range without(next.Mappings, previous.Mappings) {
-		p.chains.graft(portBranch(m), m.Rule(next.Address))
+		p.chains.addToBranch(portBranch(m), m.Rule(next.Address))
 	}
 	p.setEgress(next, previous.Egress)
 }
@@ -91,13 +93,13 @@ func (p plan) setEgress(next Policy, previous []Rule) {
 	jump := fmt.Sprintf("-s %s/32 -j %s", next.Address, own.name)
 	if len(next.Egress) == 0 {
 		if len(previous) > 0 {
-			p.chains.prune(sourceBranch(next.Address), jump)
+			p.chains.removeFromBranch(sourceBranch(next.Address), jump)
 			delete(p.chains, own)
 		}
 		return
 	}
 	if len(previous) == 0 {
-		p.chains.graft(sourceBranch(next.Address), jump)
+		p.chains.addToBranch(sourceBranch(next.Address), jump)
 	}
 
 	added, kept := next.Egress, []string(nil)
@@ -115,9 +117,20 @@ func (p plan) setEgress(next Policy, previous []Rule) {
 func (p plan) forget(id string) {
 	if previous, known := p.policies[id]; known {
 		p.set(Policy{ID: id, Address: previous.Address})
-		p.chains.remove(postroutingChain, masqueradeStray(previous.Address))
+		p.chains.remove(postroutingChain, masqueradeOutsidePool(previous.Address))
 		delete(p.policies, id)
 	}
+}
+
+// addresses returns the pool, and the containers that are older than it.
+func (p plan) addresses() []netip.Prefix {
+	prefixes := p.pool.Prefixes()
+	for _, policy := range p.policies {
+		if !p.pool.Contains(policy.Address) {
+			prefixes = append(prefixes, netip.PrefixFrom(policy.Address, 32))
+		}
+	}
+	return prefixes
 }
 
 // readPolicy recovers a container's policy from the kernel's chains.

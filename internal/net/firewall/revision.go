@@ -78,7 +78,7 @@ const (
 )
 
 func (c *checksums) current() (sum uint32, err error) {
-	for _, table := range []string{"filter", "nat"} {
+	for _, table := range usedTables {
 		entries, err := c.entries(table)
 		if err != nil {
 			return 0, fmt.Errorf("read the %s table: %w", table, err)

@@ -1,14 +1,15 @@
 package firewall
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
-	"strconv"
 	"strings"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/proto"
 )
 
@@ -43,24 +44,59 @@ type Rule struct {
 
 // everything returns the rule that opens all of a protocol.
 func everything(p protocol) Rule {
-	first, last := bounds(netip.PrefixFrom(netip.IPv4Unspecified(), 0))
-	return Rule{Protocol: p, First: first, Last: last, HighPort: math.MaxUint16, ICMPType: anyICMP, ICMPCode: anyICMP}
+	r := Rule{Protocol: p, HighPort: math.MaxUint16, ICMPType: anyICMP, ICMPCode: anyICMP}
+	return r.to(iprange.Of(netip.PrefixFrom(netip.IPv4Unspecified(), 0)))
 }
 
-// ParseRule reads a NetOut request. None of its text reaches iptables.
-func ParseRule(req *proto.NetOutRequest) (Rule, error) {
-	network, portRange := strings.TrimSpace(req.GetNetwork()), strings.TrimSpace(req.GetPortRange())
+// to returns r with other destinations.
+func (r Rule) to(destinations iprange.Range) Rule {
+	r.First, r.Last = destinations.First, destinations.Last
+	return r
+}
+
+func (r Rule) destinations() iprange.Range { return iprange.Range{First: r.First, Last: r.Last} }
+
+// ParseRules reads a NetOut request, which gives a rule for each range of
+// addresses that its network stands for. None of its text reaches iptables.
+func ParseRules(req *proto.NetOutRequest) ([]Rule, error) {
+	network := strings.TrimSpace(req.GetNetwork())
+	r, err := parseTraffic(req, network)
+	if err != nil {
+		return nil, fault.Invalid.Of(fault.Network).Wrap(err)
+	}
+	if network == "" {
+		return []Rule{r}, nil
+	}
+	ranges, err := iprange.Parse(network, iprange.SystemResolver())
+	if err != nil {
+		return nil, fmt.Errorf("network %.64q %w", network, err)
+	}
+	rules := make([]Rule, len(ranges))
+	for i, destinations := range ranges {
+		rules[i] = r.to(destinations)
+	}
+	return rules, nil
+}
+
+// WithoutLatest returns rules, oldest first, less all that the latest request
+// can have added: those at the end that differ only in their destinations.
+func WithoutLatest(rules []Rule) []Rule {
+	n := len(rules)
+	for n > 0 && rules[n-1] == rules[len(rules)-1].to(rules[n-1].destinations()) {
+		n--
+	}
+	return rules[:n]
+}
+
+// parseTraffic returns the request's rule for every destination.
+func parseTraffic(req *proto.NetOutRequest, network string) (Rule, error) {
+	portRange := strings.TrimSpace(req.GetPortRange())
 	if network == "" && portRange == "" && req.Port == nil {
 		return Rule{}, fault.New("Please specify network, port, and/or port_range.", "network 0.0.0.0/0 opens every destination")
 	}
 
 	r := everything(protocol(strings.ToLower(req.GetProtocol().String())))
 	var err error
-	if network != "" {
-		if r.First, r.Last, err = parseNetwork(network); err != nil {
-			return Rule{}, err
-		}
-	}
 	switch {
 	case portRange != "":
 		if r.LowPort, r.HighPort, err = parsePortRange(portRange); err != nil {
@@ -84,7 +120,7 @@ func ParseRule(req *proto.NetOutRequest) (Rule, error) {
 	return r, r.Validate()
 }
 
-// Validate reports whether r can be applied. One that ParseRule returned can.
+// Validate reports whether r can be applied. One that ParseRules returned can.
 func (r Rule) Validate() error {
 	switch {
 	case !r.Protocol.hasPorts() && r.Protocol != icmp && r.Protocol != anyProtocol:
@@ -108,30 +144,11 @@ func (r Rule) Validate() error {
 
 func (r Rule) everyPort() bool { return r.LowPort == 0 && r.HighPort == math.MaxUint16 }
 
-func parseNetwork(text string) (first, last netip.Addr, err error) {
-	if prefix, err := netip.ParsePrefix(text); err == nil && prefix.Addr().Is4() {
-		first, last = bounds(prefix)
-		return first, last, nil
-	}
-	from, to, isRange := strings.Cut(text, "-")
-	if !isRange {
-		to = from
-	}
-	// An address that does not parse is zero, and so not IPv4.
-	first, _ = netip.ParseAddr(strings.TrimSpace(from))
-	last, _ = netip.ParseAddr(strings.TrimSpace(to))
-	if !first.Is4() || !last.Is4() {
-		return first, last, fault.Advise(fmt.Errorf("network %.64q is not an IPv4 address, block or range", text),
-			"write it as 192.0.2.7, 192.0.2.0/24 or 192.0.2.7-192.0.2.9")
-	}
-	return first, last, nil
-}
-
 func parsePortRange(text string) (low, high uint16, err error) {
 	from, to, _ := strings.Cut(text, ":")
-	l, lowErr := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
-	h, highErr := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
-	if lowErr != nil || highErr != nil {
+	l, lowOK := iprange.ParseNumber(cmp.Or(strings.TrimSpace(from), "0"), 16)
+	h, highOK := iprange.ParseNumber(strings.TrimSpace(to), 16)
+	if !lowOK || !highOK {
 		return 0, 0, fault.Advise(fmt.Errorf("port_range %.64q is not two ports", text), "write it as low:high, such as 8000:8080")
 	}
 	if h <= l {

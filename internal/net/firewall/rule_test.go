@@ -2,11 +2,15 @@ package firewall
 
 import (
 	"encoding/json"
+	"errors"
+	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/iprange"
 	"github.com/warden/warden/proto"
 )
 
@@ -30,13 +34,16 @@ func TestParseRule(t *testing.T) {
 		"-p tcp -m tcp --dport 80 ":                          {Port: new(uint32(80)), Network: new("")},
 		"-p tcp -m tcp --dport 0 ":                           {Port: new(uint32(0))},
 		"-p tcp -m tcp --dport 1:9 ":                         {Port: new(uint32(80)), PortRange: new(" 1 : 9 ")},
+		"-p tcp -m tcp --dport 0:90 ":                        {PortRange: new(":90")},
+		"-d 198.51.100.0/24 -p tcp ":                         {Network: new("198.51.100.0/255.255.255.0")},
+		"-d 127.0.0.1/32 -p tcp ":                            {Network: new("localhost")},
 		"-p udp ":                                            {PortRange: new("0:65535"), Protocol: viaUDP},
 		"-d 192.0.2.0/24 -p icmp ":                           {Network: someNet, Protocol: viaICMP, IcmpType: new(int32(-1)), IcmpCode: new(int32(-1))},
 		"-d 192.0.2.0/24 -p icmp -m icmp --icmp-type 0 ":     {Network: someNet, Protocol: viaICMP, IcmpType: new(int32(0))},
 		"-d 192.0.2.0/24 -p icmp -m icmp --icmp-type 8/0 ":   {Network: someNet, Protocol: viaICMP, IcmpType: new(int32(8)), IcmpCode: new(int32(0))},
 	} {
-		if r, err := ParseRule(req); err != nil || r.match() != want {
-			t.Errorf("%v gives %q (%v), want %q", req, r.match(), err, want)
+		if rules, err := ParseRules(req); err != nil || len(rules) != 1 || rules[0].match() != want {
+			t.Errorf("%v gives %+v (%v), want %q", req, rules, err, want)
 		}
 	}
 }
@@ -52,7 +59,7 @@ func TestParseRuleRefuses(t *testing.T) {
 		{"is not two ports", &request{PortRange: new("9")}},
 		{"is not two ports", &request{PortRange: new("1:65536")}},
 		{"above 65535", &request{Port: new(uint32(65536 + 80))}},
-		{"not an IPv4 address", &request{Network: new("example.com")}},
+		{"not an IPv4 address", &request{Network: new("192.0.2.300")}},
 		{"not an IPv4 address", &request{Network: new("::/0")}},
 		{"not an IPv4 address", &request{Network: new("192.0.2.0/33")}},
 		{"not an IPv4 address", &request{Network: new("192.0.2.1 -j ACCEPT\nCOMMIT")}},
@@ -63,9 +70,17 @@ func TestParseRuleRefuses(t *testing.T) {
 		{"icmp_code -2", &request{Network: someNet, Protocol: viaICMP, IcmpCode: new(int32(-2))}},
 		{"unknown protocol", &request{Network: someNet, Protocol: new(proto.NetOutRequest_Protocol(9))}},
 	} {
-		if _, err := ParseRule(test.req); err == nil || !strings.Contains(err.Error(), test.want) {
+		if _, err := ParseRules(test.req); !errors.Is(err, fault.Invalid) || !strings.Contains(err.Error(), test.want) {
 			t.Errorf("%v: error %v, want %q", test.req, err, test.want)
 		}
+	}
+}
+
+func TestWithoutLatestUndoesAWholeRequest(t *testing.T) {
+	earlier, _ := ParseRules(&request{Network: someNet})
+	latest, _ := ParseRules(&request{Network: new("192.0.2.1,192.0.2.3"), Protocol: viaUDP})
+	if got := WithoutLatest(slices.Concat(earlier, latest)); len(latest) != 2 || !slices.Equal(got, earlier) {
+		t.Errorf("got %+v of %+v and %+v", got, earlier, latest)
 	}
 }
 
@@ -73,7 +88,7 @@ var anyRule = rapid.Custom(func(t *rapid.T) Rule {
 	r := everything(rapid.SampledFrom([]protocol{tcp, udp, icmp, anyProtocol}).Draw(t, "protocol"))
 	if rapid.Bool().Draw(t, "some addresses") {
 		first := rapid.Uint32().Draw(t, "first")
-		r.First, r.Last = address(first), address(rapid.Uint32Min(first).Draw(t, "last"))
+		r.First, r.Last = iprange.Address(first), iprange.Address(rapid.Uint32Min(first).Draw(t, "last"))
 	}
 	if r.Protocol.hasPorts() && rapid.Bool().Draw(t, "some ports") {
 		r.LowPort = rapid.Uint16().Draw(t, "low")

@@ -9,8 +9,10 @@ import (
 
 type chain struct{ table, name string }
 
+var usedTables = []string{"filter", "nat"}
+
 func (c chain) ours() bool {
-	return (c.table == "filter" || c.table == "nat") && strings.HasPrefix(c.name, chainPrefix)
+	return slices.Contains(usedTables, c.table) && strings.HasPrefix(c.name, chainPrefix)
 }
 
 // ruleset holds the rules of each chain, spelt without "-A CHAIN". Its methods
@@ -25,16 +27,16 @@ func (s ruleset) remove(c chain, rule string) {
 	}
 }
 
-// graft adds a rule to a branch, and the branch to its root if it is new.
-func (s ruleset) graft(b branch, rule string) {
+// addToBranch adds a rule to a branch, and the branch to its root if it is new.
+func (s ruleset) addToBranch(b branch, rule string) {
 	if len(s[b.leaf]) == 0 {
 		s.add(b.root, b.jump())
 	}
 	s.add(b.leaf, rule)
 }
 
-// prune undoes graft.
-func (s ruleset) prune(b branch, rule string) {
+// removeFromBranch undoes addToBranch.
+func (s ruleset) removeFromBranch(b branch, rule string) {
 	if s.remove(b.leaf, rule); len(s[b.leaf]) == 0 {
 		delete(s, b.leaf)
 		s.remove(b.root, b.jump())
@@ -47,7 +49,8 @@ func compareChains(a, b chain) int {
 	return cmp.Or(cmp.Compare(a.table, b.table), cmp.Compare(a.name, b.name))
 }
 
-// parseSave reads the output of iptables-save.
+// parseSave reads the output of iptables-save, or of iptables -S after a line
+// that names the table as iptables-save does.
 func parseSave(text string) ruleset {
 	s := ruleset{}
 	var table string
@@ -58,6 +61,8 @@ func parseSave(text string) ruleset {
 			table = first[1:]
 		case strings.HasPrefix(first, ":"):
 			s[chain{table, first[1:]}] = nil
+		case first == "-N":
+			s[chain{table, rest}] = nil
 		case first == "-A":
 			name, rule, _ := strings.Cut(rest, " ")
 			c := chain{table, name}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"github.com/warden/warden/internal/iprange"
 )
 
 // Rules are spelt exactly as iptables-save prints them, so that the kernel's
@@ -26,7 +28,7 @@ func (r Rule) lines(chainName string) []string {
 // match is empty or ends in a space.
 func (r Rule) match() string {
 	var b strings.Builder
-	prefix, isBlock := block(r.First, r.Last)
+	prefix, isBlock := r.destinations().Prefix()
 	if isBlock && prefix.Bits() > 0 {
 		fmt.Fprintf(&b, "-d %s ", prefix)
 	}
@@ -34,7 +36,7 @@ func (r Rule) match() string {
 		fmt.Fprintf(&b, "-p %s ", r.Protocol)
 	}
 	if !isBlock {
-		fmt.Fprintf(&b, "-m iprange --dst-range %s-%s ", r.First, r.Last)
+		fmt.Fprintf(&b, "-m iprange --dst-range %s ", r.destinations())
 	}
 	switch {
 	case r.LowPort == r.HighPort:
@@ -66,7 +68,9 @@ func readRule(line string) (Rule, bool) {
 		case "-p":
 			r.Protocol = protocol(value)
 		case "-d", "--dst-range":
-			r.First, r.Last, _ = parseNetwork(value)
+			if ranges, _ := iprange.Parse(value, iprange.IgnoreNames); len(ranges) == 1 {
+				r = r.to(ranges[0])
+			}
 		case "--dport":
 			low, high, isRange := strings.Cut(value, ":")
 			if !isRange {

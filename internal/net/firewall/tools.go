@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/coreos/go-iptables/iptables"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/kernel/sigmask"
 )
 
 // errHung marks a command that was given up on. It may yet have had its effect.
@@ -60,10 +62,28 @@ func lookPath(program string) (string, error) {
 	return path, nil
 }
 
-// save reads all of the kernel's chains.
+// save reads the chains that iptables-save shows.
 func (t *tools) save(ctx context.Context) (ruleset, error) {
 	text, err := t.run(ctx, "", t.savePath)
 	return parseSave(text), err
+}
+
+// list adds chains to a ruleset, reading no others, with one command a table.
+func (t *tools) list(ctx context.Context, chains []chain, into ruleset) error {
+	requests := batch{}
+	for _, c := range chains {
+		requests.edit("-S", c, "")
+		into[c] = []string{unreadable}
+	}
+	for table, part := range requests {
+		text, err := t.run(ctx, batch{table: part}.String(), t.restorePath, "--noflush", "--wait")
+		if errors.Is(err, errHung) {
+			return err
+		}
+		// It also fails if someone has put a native rule into one of these chains.
+		maps.Copy(into, parseSave("*"+table+"\n"+text))
+	}
+	return nil
 }
 
 // restore applies a batch, if it holds anything.
@@ -77,7 +97,7 @@ func (t *tools) restore(ctx context.Context, b batch) error {
 
 func (t *tools) hook(ctx context.Context, h hook) error {
 	return t.withLibrary(ctx, func() error {
-		return t.library.InsertUnique(h.from.table, h.from.name, 1, strings.Fields(h.rule())...)
+		return t.library.Insert(h.from.table, h.from.name, 1, strings.Fields(h.rule())...)
 	})
 }
 
@@ -96,7 +116,7 @@ func (t *tools) run(ctx context.Context, input, path string, args ...string) (st
 	cmd.WaitDelay = time.Second
 
 	program := filepath.Base(path)
-	switch err := cmd.Run(); {
+	switch err := sigmask.Blocked(cmd.Run); {
 	case err == nil:
 		return stdout.String(), nil
 	case ctx.Err() != nil:
@@ -120,7 +140,7 @@ func (t *tools) withLibrary(ctx context.Context, call func() error) error {
 	}
 	result := make(chan error, 1)
 	go func() {
-		result <- call()
+		result <- sigmask.Blocked(call)
 		<-t.libraryBusy
 	}()
 	select {
@@ -134,7 +154,7 @@ func (t *tools) withLibrary(ctx context.Context, call func() error) error {
 func interrupted(ctx context.Context, program string) error {
 	cause := context.Cause(ctx)
 	if errors.Is(cause, errHung) {
-		return fault.Advise(fmt.Errorf("%s %w", program, cause), "see whether another program holds /run/xtables.lock, then try again")
+		return fault.Advise(fault.Unavailable.Of(fault.Network).Errorf("%s %w", program, cause), "see whether another program holds /run/xtables.lock, then try again")
 	}
 	return fmt.Errorf("%s: %w", program, cause)
 }

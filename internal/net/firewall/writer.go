@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 const (
@@ -134,7 +136,25 @@ func (f *Firewall) check(ctx context.Context) {
 		}
 	}
 	if err != nil && !f.failing && ctx.Err() == nil {
-		f.log.Error("cannot check or restore the firewall rules; trying again every second", "error", err)
+		f.log.Error("cannot check or restore the firewall rules; trying again every second", "error", fault.Line(err))
 	}
 	f.failing = err != nil
+}
+
+// watchForwarding runs apart from the writer, which may be waiting for iptables.
+func (f *Firewall) watchForwarding(ctx context.Context) {
+	checks := time.NewTicker(checkInterval)
+	defer checks.Stop()
+	for failing := false; ; {
+		select {
+		case <-checks.C:
+		case <-ctx.Done():
+			return
+		}
+		err := f.forwarding.Ensure()
+		if err != nil && !failing {
+			f.log.Error("cannot check or restore forwarding; trying again every second", "error", err)
+		}
+		failing = err != nil
+	}
 }

@@ -1,5 +1,6 @@
 // Package network connects a container to the host with a veth pair, guards
-// what the container may send on it, and shapes its bandwidth.
+// what the container may send on it, shapes its bandwidth, and has the host
+// forward its packets.
 package network
 
 import (
@@ -65,8 +66,10 @@ func (l Link) createHostEnd(h *netlink.Handle, netns *os.File, mtu int) error {
 	if err := attachGuard(h, veth.Index, l.ContainerIP()); err != nil {
 		return err
 	}
-	if err := setSysctl("ipv4/conf/"+l.Name()+"/route_localnet", "1"); err != nil {
-		return err
+	for _, name := range linkSwitches {
+		if err := setSysctl(deviceSysctl(l.Name(), name), "1"); err != nil {
+			return err
+		}
 	}
 	return bringUp(h, veth, l.HostIP(), l.ContainerIP())
 }
