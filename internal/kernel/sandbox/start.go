@@ -15,6 +15,7 @@ import (
 	"github.com/warden/warden/internal/job/initwire"
 	"github.com/warden/warden/internal/kernel/idmap"
 	"github.com/warden/warden/internal/kernel/mount"
+	"github.com/warden/warden/internal/kernel/sigmask"
 	"github.com/warden/warden/internal/kernel/thread"
 	"github.com/warden/warden/internal/kernel/userns"
 	"github.com/warden/warden/internal/storage/rootfs"
@@ -131,7 +132,7 @@ func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
 		ExtraFiles: []*os.File{spec.Control},
 		LogLevel:   strconv.Itoa(int(logrus.WarnLevel)), // by default it sends every debug line
 	}
-	if err := container.Start(process); err != nil {
+	if err := sigmask.Blocked(func() error { return container.Start(process) }); err != nil {
 		return nil, err
 	}
 	var s *Sandbox
