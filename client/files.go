@@ -5,6 +5,8 @@ import (
 	"context"
 	"io"
 
+	protobuf "google.golang.org/protobuf/proto"
+
 	"github.com/warden/warden/proto"
 )
 
@@ -24,9 +26,12 @@ func (c *Client) CopyOut(ctx context.Context, request *proto.CopyOutRequest) err
 const pieceSize = 512 << 10
 
 // PutFiles unpacks a tar stream in a container, at the request's Path. It sets
-// Data and End itself. If it fails, what was unpacked so far stays.
+// Data and End itself. A stream that stops before tar's end mark is an error,
+// and changes nothing.
 func (c *Client) PutFiles(ctx context.Context, request *proto.PutFilesRequest, tar io.Reader) error {
-	x, err := c.begin(ctx, &proto.PutFilesRequest{Handle: request.Handle, Path: request.Path, Privileged: request.Privileged}, c.take)
+	first := protobuf.CloneOf(request)
+	first.Data, first.End = nil, nil
+	x, err := c.begin(ctx, first, c.take)
 	if err != nil {
 		return err
 	}
@@ -57,7 +62,8 @@ func (c *Client) PutFiles(ctx context.Context, request *proto.PutFilesRequest, t
 }
 
 // GetFiles writes the request's Path in a container to tar, as a tar stream.
-// The container decides what is in it, so unpack it with distrust.
+// The container decides what is in it, so unpack it with distrust. After an
+// error, the stream is whole only if it has tar's end mark.
 func (c *Client) GetFiles(ctx context.Context, request *proto.GetFilesRequest, tar io.Writer) error {
 	_, err := follow(ctx, c, request, func(frame *proto.GetFilesResponse, data bulk) (last bool, err error) {
 		if len(data[getFilesData]) > 0 {

@@ -14,25 +14,32 @@ func (h hooks) BeforeCopyIn(*proto.CopyInRequest, *proto.CopyInResponse) error {
 
 // DoCopyIn copies from the host, as vcap.
 func (h hooks) DoCopyIn(req *proto.CopyInRequest, _ *proto.CopyInResponse) error {
-	return h.c.inView(false, func(view transfer.View) error {
-		return transfer.CopyIn(h.c.lifetime, view, req.GetSrcPath(), req.GetDstPath())
+	return h.c.withFiles(func(files transfer.Container) error {
+		return files.CopyIn(h.c.lifetime, req.GetSrcPath(), req.GetDstPath())
 	})
 }
 
 // DoCopyOut copies to the host what vcap can read.
 func (h hooks) DoCopyOut(req *proto.CopyOutRequest, _ *proto.CopyOutResponse) error {
-	return h.c.inView(false, func(view transfer.View) error {
-		return transfer.CopyOut(h.c.lifetime, view, req.GetSrcPath(), req.GetDstPath(), req.GetOwner())
+	return h.c.withFiles(func(files transfer.Container) error {
+		return files.CopyOut(h.c.lifetime, req.GetSrcPath(), req.GetDstPath(), req.GetOwner())
 	})
 }
 
-// inView runs f with the container's own view of its files. The teardown waits
-// for f, which must end with c.lifetime.
-func (c *instance) inView(privileged bool, f func(transfer.View) error) error {
+// withFiles runs a copy on the container's files. The teardown waits for it,
+// so it must end with c.lifetime.
+func (c *instance) withFiles(run func(transfer.Container) error) error {
 	root, done, err := c.machine.OpenRoot()
-	if err != nil {
-		return fmt.Errorf("open the container's root: %w", err)
+	if err == nil {
+		defer done()
+		a := c.machine.Allocation()
+		err = run(transfer.Container{Root: root, IDs: a.IDs, Cgroup: a.Cgroup, Users: c.host.config.User})
+	} else {
+		err = fmt.Errorf("open the container's root: %w", err)
 	}
-	defer done()
-	return f(transfer.View{Root: root, IDs: c.machine.Allocation().IDs, Privileged: privileged, IsTenant: c.host.config.User.Holds})
+	// A Destroy breaks a copy in many ways before it ends the lifetime.
+	if err != nil && c.state() == destroying {
+		return errDestroyed
+	}
+	return err
 }

@@ -217,7 +217,7 @@ func TestCopyStreams(t *testing.T) {
 
 	mustFail(t, put("", false, copyStream(t, "../up", nil)), `".." is not allowed`)
 	mustFail(t, put("", false, bytes.NewReader(content[:4096])), "invalid tar header")
-	mustFail(t, put("", false, io.LimitReader(copyStream(t, "cut", content), 1<<20)), "unexpected EOF")
+	mustFail(t, put("", false, io.LimitReader(copyStream(t, "cut", content), 1<<20)), "cut short")
 	copyExpect(t, c.Output("ls -A"), "")
 }
 

@@ -29,9 +29,11 @@ func TestWhereLinksLead(t *testing.T) {
 	}
 	defer top.Close()
 	walks := map[string]func(string) (*os.File, error){
-		"in root":  func(p string) (*os.File, error) { return confine.DirInRoot(top, p) },
-		"beneath":  func(p string) (*os.File, error) { return confine.DirBeneath(top, p) },
-		"trusted":  func(p string) (*os.File, error) { return confine.HostDir(dir+"/"+p, func(uint32) bool { return false }) },
+		"in root": func(p string) (*os.File, error) { return confine.DirInRoot(top, p) },
+		"beneath": func(p string) (*os.File, error) { return confine.DirBeneath(top, p) },
+		"trusted": func(p string) (*os.File, error) {
+			return confine.HostDir(dir+"/"+p, func(uint32) bool { return false })
+		},
 		"distrust": func(p string) (*os.File, error) { return confine.HostDir(dir+"/"+p, func(uint32) bool { return true }) },
 	}
 	for _, c := range []struct {

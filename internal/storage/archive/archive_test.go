@@ -10,12 +10,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/archive"
 )
 
@@ -57,7 +59,7 @@ func snapshot(t failer, dir string) map[string]string {
 
 func copyTree(src, dst string, o archive.Options) error {
 	var stream bytes.Buffer
-	if err := archive.Pack(&stream, src); err != nil {
+	if err := archive.PackWith(&stream, src, archive.PackOptions{Rules: o.Rules, Archive: o.KeepOwners}); err != nil {
 		return err
 	}
 	return archive.Unpack(&stream, dst, o)
@@ -91,7 +93,9 @@ func TestAgreesWithRsync(t *testing.T) {
 		t.Run(from, func(t *testing.T) {
 			t.Parallel()
 			for _, to := range []string{"new", "new/", "dir", "file", "file/", "to-dir", "no/such", "crowded"} {
-				ours := outcome(t, func(dir string) error { return copyTree(src+"/"+from, dir+"/"+to, archive.Options{KeepSetID: true}) })
+				ours := outcome(t, func(dir string) error {
+					return copyTree(src+"/"+from, dir+"/"+to, archive.Options{Rules: archive.Rsync, KeepSetID: true})
+				})
 				rsync := outcome(t, func(dir string) error {
 					return exec.Command("sh", "-c", `umask 022; exec rsync -r -p --links "$@"`, "-", src+"/"+from, dir+"/"+to).Run()
 				})
@@ -148,28 +152,15 @@ func TestStreamsOfOtherTars(t *testing.T) {
 		tar.Header{Typeflag: tar.TypeReg, Name: "/a/b/two", Mode: 0o644},
 		tar.Header{Typeflag: tar.TypeLink, Name: "./three", Linkname: "./one", Mode: 0o600},
 		tar.Header{Typeflag: tar.TypeChar, Name: "null", Devmajor: 1, Devminor: 3})
-	if err := archive.Unpack(stream, dst, archive.Options{}); err != nil {
-		t.Fatal(err)
+	if err := archive.Unpack(stream, dst, archive.Options{}); !errors.Is(err, fault.Unsupported) {
+		t.Fatalf("the device gave %v", err)
 	}
 	want := map[string]string{
 		"": "drwxr-xr-x ", "/a": "drwxr-xr-x ", "/a/b": "drwxr-xr-x ",
-		"/a/b/two": `-rw-r--r-- "/a/b/two", 1 links`, "/one": `-rw------- "one", 1 links`, "/three": `-rw------- "one", 1 links`,
+		"/a/b/two": `-rw-r--r-- "/a/b/two", 1 links`, "/one": `-rw------- "one", 2 links`, "/three": `-rw------- "one", 2 links`,
 	}
 	if got := snapshot(t, dst); !maps.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
-	}
-}
-
-func TestCutOffStreamLeavesTheOldFile(t *testing.T) {
-	dir := t.TempDir()
-	shell(t, dir, "echo old >file")
-	before := snapshot(t, dir)
-	for _, dst := range []string{dir, dir + "/file"} {
-		stream := streamOf(t, tar.Header{Typeflag: tar.TypeReg, Name: "file"})
-		stream.Truncate(514)
-		if err := archive.Unpack(stream, dst, archive.Options{}); err == nil || !maps.Equal(snapshot(t, dir), before) {
-			t.Errorf("got %v and %q", err, snapshot(t, dir))
-		}
 	}
 }
 
@@ -200,11 +191,12 @@ func TestNoStreamReachesOutside(t *testing.T) {
 		if err := errors.Join(os.RemoveAll(dir+"/dst"), os.Mkdir(dir+"/dst", 0o755)); err != nil {
 			t.Fatal(err)
 		}
-		// One at a time, so that a refusal does not end the attempt.
-		for _, h := range rapid.SliceOfN(entry, 1, 12).Draw(t, "entries") {
-			_ = archive.Unpack(streamOf(t, h), dir+"/dst", archive.Options{})
+		// The streams are short, so that a refusal does not end the attempt.
+		rules := rapid.SampledFrom([]archive.Rules{archive.Cp, archive.Rsync}).Draw(t, "rules")
+		for _, entries := range rapid.SliceOfN(rapid.SliceOfN(entry, 1, 3), 1, 12).Draw(t, "streams") {
+			_ = archive.Unpack(streamOf(t, entries...), dir+"/dst", archive.Options{Rules: rules})
 		}
-		if after := snapshot(t, outside); !maps.Equal(after, before) || strings.Contains(fmt.Sprint(snapshot(t, dir+"/dst")), "secret") {
+		if after := snapshot(t, outside); !maps.Equal(after, before) || regexp.MustCompile(`secret|\.warden-`).MatchString(fmt.Sprint(snapshot(t, dir+"/dst"))) {
 			t.Fatalf("outside is %q and dst %q", after, snapshot(t, dir+"/dst"))
 		}
 	})

@@ -3,63 +3,85 @@ package archive
 import (
 	"archive/tar"
 	"bufio"
+	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
-	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
 )
 
-var errChanged = errors.New("it changed while it was read")
+// maxUnsized bounds a file of /proc or /sys, whose size shows only by reading it.
+const maxUnsized = 16 << 20
 
-// Pack writes src to w: a directory's contents if src ends in a slash, else
-// the file, link or directory under its own name. Hard links become files, and
-// devices, pipes and sockets are left out. What cannot be read is skipped and
-// reported once the rest is written.
-func Pack(w io.Writer, src string) error { return PackFrom(os.OpenRoot, w, src) }
+var errChanged = fault.Unavailable.Errorf("it changed while it was read")
 
-// PackFrom is [Pack] with the caller's way to open a directory.
-func PackFrom(open Opener, w io.Writer, src string) error {
-	dir, name := src, "."
+// PackOptions say how a tree is read.
+type PackOptions struct {
+	Rules Rules
+	// Archive puts owners and hard links in the stream. Without it, each name
+	// of a file is a file of its own.
+	Archive bool
+	// Rename asks the unpacker for [Options.Rename].
+	Rename bool
+	Open   Opener `json:"-"`
+}
+
+// Pack is [PackWith] by the rules of [Cp].
+func Pack(w io.Writer, src string) error { return PackWith(w, src, PackOptions{}) }
+
+// PackWith writes src to w: a directory's contents if src ends in a slash, else
+// the file, link or directory under its own name. What cannot be read is
+// skipped and reported once the rest is written. After any other error, the
+// stream has no end mark.
+func PackWith(w io.Writer, src string, o PackOptions) error {
+	parent, name := src, "."
 	if !namesContents(src) {
-		dir, name = split(src)
+		parent, name = split(src)
 	}
-	root, err := open(dir)
+	dir, err := o.Open.open(parent)
 	if err != nil {
 		return failure("read", src, err)
 	}
-	defer root.Close()
-	info, err := root.Lstat(name)
+	defer dir.Close()
+	s, err := statAt(dir, name)
 	if err != nil {
 		return failure("read", src, err)
 	}
-	if info.Mode().Type()&^(fs.ModeDir|fs.ModeSymlink) != 0 {
-		return failure("read", src, errors.New("not a file, link or directory"))
-	}
-
 	buffered := bufio.NewWriterSize(w, bufferSize)
-	p := &packer{tar: tar.NewWriter(buffered), base: dir, buffer: make([]byte, bufferSize)}
-	if err := p.entry(root, name, info, 0); err != nil {
+	p := &packer{PackOptions: o, tar: tar.NewWriter(buffered), base: parent, buffer: make([]byte, bufferSize), firstName: map[inode]string{}}
+	if !p.copies(s.kind()) {
+		return failure("read", src, invalid.Errorf("not a file, link or directory"))
+	}
+	if err := p.entry(dir, name, 0); err != nil {
 		return err
 	}
-	if err := p.tar.Close(); err != nil {
-		return err
+	if !p.begun {
+		return cmp.Or(p.skipped, failure("read", src, errChanged))
 	}
-	if err := buffered.Flush(); err != nil {
-		return err
-	}
-	return p.skipped
+	return cmp.Or(p.tar.Close(), buffered.Flush(), p.skipped)
 }
 
 // A packer's methods take a name in the stream, whose last element lies in
 // dir. They return only errors that break the stream.
 type packer struct {
-	tar     *tar.Writer
-	base    string
-	buffer  []byte
-	skipped error // the first
+	PackOptions
+	tar       *tar.Writer
+	base      string
+	buffer    []byte
+	firstName map[inode]string // of each file that has several
+	begun     bool
+	skipped   error // the first
+}
+
+func (p *packer) copies(kind uint16) bool {
+	return kind == unix.S_IFREG || kind == unix.S_IFDIR || kind == unix.S_IFLNK || kind == unix.S_IFIFO && p.Rules == Cp
 }
 
 func (p *packer) skip(name string, err error) error {
@@ -70,111 +92,118 @@ func (p *packer) skip(name string, err error) error {
 	return nil
 }
 
-func (p *packer) entry(dir *os.Root, name string, info fs.FileInfo, depth int) error {
+func (p *packer) entry(dir *os.File, name string, depth int) error {
 	if depth > maxDepth || len(name) > maxPath {
-		return p.skip(name, fmt.Errorf("deeper than %d directories or longer than %d bytes", maxDepth, maxPath))
+		return p.skip(name, errTooDeep)
 	}
-	switch info.Mode().Type() {
-	case 0:
-		return p.file(dir, name, info)
-	case fs.ModeDir:
-		return p.directory(dir, name, info, depth)
-	case fs.ModeSymlink:
-		target, err := dir.Readlink(path.Base(name))
+	s, err := statAt(dir, path.Base(name))
+	switch kind := s.kind(); {
+	case err != nil:
+		return p.skip(name, err)
+	case kind == unix.S_IFREG:
+		return p.file(dir, name)
+	case kind == unix.S_IFDIR:
+		return p.directory(dir, name, depth)
+	case kind == unix.S_IFLNK:
+		target, err := readlinkAt(dir, path.Base(name))
 		if err != nil {
 			return p.skip(name, err)
 		}
-		h := header(tar.TypeSymlink, name, info)
-		h.Linkname = target
-		return p.tar.WriteHeader(h)
-	default:
+		return p.header(&tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}, &s)
+	case p.Rules == Rsync, kind == unix.S_IFSOCK: // A socket means nothing without its listener.
 		return nil
+	case kind == unix.S_IFIFO:
+		return p.header(&tar.Header{Typeflag: tar.TypeFifo, Name: name}, &s)
+	case s.isMountPoint(): // The devices that Warden provides are not the container's files.
+		return nil
+	default:
+		return p.skip(name, errDevice)
 	}
 }
 
-func (p *packer) file(dir *os.Root, name string, listed fs.FileInfo) error {
-	// Without O_NONBLOCK, a pipe put in the file's place would block for good.
-	f, err := dir.OpenFile(path.Base(name), os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+// open opens what was listed as being of the given kind, and checks that it still is.
+func open(dir *os.File, name string, kind uint16) (*os.File, *status, error) {
+	f, err := openAt(dir, path.Base(name), unix.O_RDONLY)
+	if err != nil {
+		return nil, nil, err
+	}
+	s, err := statAt(f, "")
+	if err != nil || s.kind() != kind {
+		_ = f.Close()
+		return nil, nil, cmp.Or(err, errChanged)
+	}
+	return f, &s, nil
+}
+
+func (p *packer) file(dir *os.File, name string) error {
+	f, s, err := open(dir, name, unix.S_IFREG)
 	if err != nil {
 		return p.skip(name, err)
 	}
 	defer f.Close()
-	info, err := statSame(f, listed)
-	if err != nil {
-		return p.skip(name, err)
+	if first, seen := p.firstName[s.inode()]; seen {
+		return p.header(&tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: first}, s)
 	}
-	h := header(tar.TypeReg, name, info)
-	h.Size = info.Size()
-	if err := p.tar.WriteHeader(h); err != nil {
+	content, size := io.Reader(f), int64(s.Size)
+	if s.Blocks == 0 && size <= int64(os.Getpagesize()) {
+		// The kernel's own files claim to be empty, or one page long.
+		data, err := io.ReadAll(io.LimitReader(f, maxUnsized))
+		if err != nil || len(data) == maxUnsized {
+			return p.skip(name, cmp.Or(err, errChanged))
+		}
+		content, size = bytes.NewReader(data), int64(len(data))
+	}
+	if p.Archive && s.Nlink > 1 {
+		p.firstName[s.inode()] = name
+	}
+	if err := p.header(&tar.Header{Typeflag: tar.TypeReg, Name: name, Size: size}, s); err != nil {
 		return err
 	}
-	n, err := io.CopyBuffer(p.tar, io.LimitReader(f, h.Size), p.buffer)
-	if err == nil && n < h.Size {
-		err = errChanged
-	}
-	if err != nil {
-		return failure("copy", path.Join(p.base, name), err)
+	n, err := io.CopyBuffer(p.tar, io.LimitReader(content, size), p.buffer)
+	if err != nil || n < size {
+		return failure("copy", path.Join(p.base, name), cmp.Or(err, errChanged))
 	}
 	return nil
 }
 
-func (p *packer) directory(parent *os.Root, name string, listed fs.FileInfo, depth int) error {
-	dir, err := openDir(parent, path.Base(name))
+func (p *packer) directory(parent *os.File, name string, depth int) error {
+	dir, s, err := open(parent, name, unix.S_IFDIR)
 	if err != nil {
 		return p.skip(name, err)
 	}
 	defer dir.Close()
-	list, err := dir.Open(".")
-	if err != nil {
-		return p.skip(name, err)
-	}
-	defer list.Close()
-	info, err := statSame(list, listed)
-	if err != nil {
-		return p.skip(name, err)
-	}
-	if err := p.tar.WriteHeader(header(tar.TypeDir, name+"/", info)); err != nil {
+	if err := p.header(&tar.Header{Typeflag: tar.TypeDir, Name: name + "/"}, s); err != nil {
 		return err
 	}
-	for {
-		children, err := list.Readdirnames(1024)
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return p.skip(name, err)
-		}
-		for _, child := range children {
-			if info, err := dir.Lstat(child); err != nil {
-				_ = p.skip(path.Join(name, child), err)
-			} else if err := p.entry(dir, path.Join(name, child), info, depth+1); err != nil {
-				return err
-			}
-		}
+	if depth > 0 && s.isMountPoint() && onKernelFS(dir) {
+		return nil
 	}
+	var broken error
+	err = eachChild(dir, ".", func(dir *os.File, child string) error {
+		// What another copy has staged is incomplete. If it is this copy's, as it
+		// can be through a bind mount, packing it would never end.
+		if !isStaged(child) {
+			broken = p.entry(dir, path.Join(name, child), depth+1)
+		}
+		return broken
+	})
+	if err != nil && broken == nil {
+		return p.skip(name, err)
+	}
+	return broken
 }
 
-// openDir ends the name in "/." so that the kernel refuses anything but a
-// directory; opening a pipe would block.
-func openDir(parent *os.Root, name string) (*os.Root, error) { return parent.OpenRoot(name + "/.") }
-
-// statSame catches a link put in a file's place, which os.Root would follow
-// to a neighbour of the file.
-func statSame(f *os.File, listed fs.FileInfo) (fs.FileInfo, error) {
-	info, err := f.Stat()
-	if err == nil && (!os.SameFile(info, listed) || info.Mode().Type() != listed.Mode().Type()) {
-		err = errChanged
+// header completes h and writes it. It avoids tar.FileInfoHeader, which looks
+// up owners' names: in a container's root that would load its NSS libraries.
+func (p *packer) header(h *tar.Header, s *status) error {
+	// Of tar's formats only PAX keeps fractions of a second, which make compares.
+	h.Format, h.Mode, h.ModTime = tar.FormatPAX, int64(s.mode()), time.Unix(s.Mtime.Sec, int64(s.Mtime.Nsec))
+	if p.Archive {
+		h.Uid, h.Gid = int(s.Uid), int(s.Gid)
 	}
-	return info, err
-}
-
-// header avoids tar.FileInfoHeader, which looks up owners' names: inside a
-// container's root that would load the container's own NSS libraries.
-func header(kind byte, name string, info fs.FileInfo) *tar.Header {
-	mode := int64(info.Mode().Perm())
-	for flag, bit := range map[fs.FileMode]int64{fs.ModeSetuid: 0o4000, fs.ModeSetgid: 0o2000, fs.ModeSticky: 0o1000} {
-		if info.Mode()&flag != 0 {
-			mode |= bit
-		}
+	if p.Rename && !p.begun {
+		h.PAXRecords = map[string]string{renameRecord: "1"}
 	}
-	return &tar.Header{Typeflag: kind, Name: name, Mode: mode, ModTime: info.ModTime(), Format: tar.FormatGNU}
+	p.begun = true
+	return p.tar.WriteHeader(h)
 }

@@ -6,19 +6,20 @@ import (
 )
 
 // Pipe runs write and read at the two ends of a pipe, and reports the error
-// that came first: the other is its consequence.
+// that came first: the other is its consequence. The reader gets all that was
+// written, whatever the writer returns, and learns from the stream's end mark
+// whether that is complete.
 func Pipe(write func(io.Writer) error, read func(io.Reader) error) error {
 	r, w := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		err := write(w)
-		written <- err
-		w.CloseWithError(err)
+		written <- write(w)
+		_ = w.Close()
 	}()
 	err := read(r)
 	if err == nil {
-		// An unpacker stops at the end mark, before its padding and the sender's verdict.
-		_, _ = io.Copy(io.Discard, r) // that verdict is in written
+		// An unpacker stops at the end mark, before the padding and the writer's verdict.
+		_, _ = io.Copy(io.Discard, r)
 		return <-written
 	}
 	select {

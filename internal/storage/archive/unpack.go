@@ -2,236 +2,140 @@ package archive
 
 import (
 	"archive/tar"
-	"bufio"
+	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"path"
-	"slices"
 	"strings"
-	"syscall"
 )
 
-// Owner is a pair of numeric ids; -1 leaves one as it is.
-type Owner struct{ UID, GID int }
-
-// Options says how [Unpack] makes files.
+// Options say how a tree is written.
 type Options struct {
-	// Owner gets every file. Nil leaves them to the caller; the stream's owners never count.
+	Rules Rules
+	// Owner gets every file. Nil leaves them to the caller, or to KeepOwners.
 	Owner *Owner
+	// KeepOwners gives files the stream's numeric owners.
+	KeepOwners bool
 	// KeepSetID keeps files' setuid and setgid bits. Without it, a stream
 	// cannot leave a program that runs as its new owner.
 	KeepSetID bool
-	// Open is os.OpenRoot when nil.
-	Open Opener
+	// Rename says that the stream is one file or directory, which becomes the
+	// destination itself if that is missing and does not end in a slash.
+	Rename bool
+	// Chrooted says that the process has a container's root. Links in the
+	// destination may then lead anywhere, and /proc is not the process's own.
+	Chrooted bool
+	Open     Opener `json:"-"`
+	// Charge, if set, is called before so many bytes are added to f's filesystem.
+	Charge func(f *os.File, bytes int) error `json:"-"`
 }
 
-// Unpack writes the stream into the directory dst, which it makes if only that
-// last directory is missing. A stream of one file becomes dst itself, unless dst
-// is a directory or ends in a slash. Files appear whole or not at all.
+// Unpack is [UnpackContext] for a caller that needs no way to end it.
 func Unpack(r io.Reader, dst string, o Options) error {
-	if o.Open == nil {
-		o.Open = os.OpenRoot
-	}
-	u := &unpacker{Options: o, dst: dst, tar: tar.NewReader(bufio.NewReaderSize(r, bufferSize)), buffer: make([]byte, bufferSize)}
-	defer u.close()
+	return UnpackContext(context.Background(), r, dst, o)
+}
 
-	h, err := u.next()
-	if h == nil {
-		return err
-	}
-	u.root, err = u.Open(dst + "/")
-	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
-		h, err = u.makeDestination(h)
-	} else if err != nil {
-		err = failure("write", dst, err)
-	}
-	for ; h != nil && err == nil; h, err = u.next() {
-		if err := u.entry(h); err != nil {
-			return failure("write", path.Join(dst, h.Name), err)
-		}
-	}
+// UnpackContext writes a tar stream, plain or gzipped, into the directory dst,
+// which it makes if only that last directory is missing. A stream of one file
+// becomes dst itself, unless dst is a directory or ends in a slash. The caller
+// must make a blocked read of r return when ctx ends.
+func UnpackContext(ctx context.Context, r io.Reader, dst string, o Options) error {
+	s, err := newStream(ctx, r)
 	if err != nil {
 		return err
 	}
-	return u.leave("")
+	first, err := s.next()
+	if err != nil {
+		return err
+	} else if first == nil {
+		return s.skipped
+	}
+	o.Rename = o.Rename || first.PAXRecords[renameRecord] != ""
+	u := &unpacker{Options: o, stream: s, buffer: make([]byte, bufferSize), pending: map[string]*change{}, dirs: map[string]*dirAttributes{}}
+	u.cursor.unpacker, u.cursor.creates = u, true
+	defer u.close()
+	if err = u.stageAll(ctx, first, dst); err == nil {
+		err = u.commit()
+	}
+	if err != nil {
+		u.rollBack()
+		return err
+	}
+	return s.skipped
 }
 
+// An unpacker's names are clean and relative to root.
 type unpacker struct {
 	Options
-	dst    string
-	tar    *tar.Reader
+	stream *stream
 	buffer []byte
-	root   *os.Root
 
-	// dir is the directory named dirName, where the last entry went.
-	dir     *os.Root
-	dirName string
-	// unfinished holds the directories around the last entry that are kept
-	// writable until the stream leaves them, outermost first.
-	unfinished []unfinishedDir
-}
+	// root is the destination or, if that is no directory yet, its parent.
+	root     *os.File
+	rootPath string
+	// strip is taken off the front of the stream's names, and prefix is put there.
+	strip, prefix string
+	cursor        cursor
 
-type unfinishedDir struct {
-	name string
-	mode fs.FileMode
+	// changes lists what is staged, in the stream's order. What lies within a
+	// staged directory is not listed, since it moves with that.
+	changes []*change
+	pending map[string]*change // the latest change of each name
+	unnamed int                // how many changes are files without a name
+
+	// dirs holds the attributes that directories get at the end, when no more
+	// writing can disturb their times or be refused for their modes.
+	dirs     map[string]*dirAttributes
+	dirOrder []string // parents first
 }
 
 func (u *unpacker) close() {
-	for _, root := range []*os.Root{u.dir, u.root} {
-		if root != nil {
-			_ = root.Close()
-		}
+	u.cursor.close()
+	for _, c := range u.changes {
+		c.close()
+	}
+	if u.root != nil {
+		_ = u.root.Close()
 	}
 }
 
-// next returns the next entry of a kind that is copied, with clean names, or
-// nil at the end.
-func (u *unpacker) next() (*tar.Header, error) {
-	for {
-		h, err := u.tar.Next()
-		if errors.Is(err, io.EOF) {
-			return nil, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("read the tar stream: %w", err)
+func (u *unpacker) stageAll(ctx context.Context, first *tar.Header, dst string) error {
+	h, err := u.begin(ctx, first, dst)
+	for ; h != nil && err == nil; h, err = u.stream.next() {
+		name := u.place(h.Name)
+		if err := u.stage(name, h); err != nil {
+			return u.failure(name, err)
 		}
-		switch h.Typeflag {
-		case tar.TypeLink:
-			if h.Linkname, err = clean(h.Linkname); err != nil {
-				return nil, err
-			}
-		case tar.TypeReg, tar.TypeGNUSparse, tar.TypeDir, tar.TypeSymlink:
-		default:
-			continue
-		}
-		if h.Name, err = clean(h.Name); err != nil {
-			return nil, err
-		}
-		if h.Name == "." && h.Typeflag != tar.TypeDir {
-			return nil, errors.New("the tar stream holds a file with no name")
-		}
-		return h, nil
 	}
+	return err
 }
 
-// clean drops a leading slash, as tar does.
-func clean(name string) (string, error) {
-	switch elements := strings.Split(name, "/"); {
-	case slices.Contains(elements, ".."):
-		return "", fmt.Errorf(`the tar stream names %.200q; ".." is not allowed`, name)
-	case len(name) > maxPath+1 || len(elements) > maxDepth+2:
-		return "", fmt.Errorf("the tar stream names %.200q, deeper than %d directories or longer than %d bytes", name, maxDepth, maxPath)
+// place turns a name in the stream into one under root.
+func (u *unpacker) place(name string) string {
+	if rest, ok := strings.CutPrefix(name+"/", u.strip+"/"); ok {
+		name = rest
 	}
-	return path.Clean("./" + name), nil
+	return path.Join(".", u.prefix, name)
 }
 
-// makeDestination handles a dst that is no directory yet, and returns the
-// entry to go on with. Whether a first file is the only one, and so takes dst's
-// name, shows only once it has been read.
-func (u *unpacker) makeDestination(h *tar.Header) (*tar.Header, error) {
-	dir, name := split(u.dst)
-	parent, err := u.Open(dir)
-	if err != nil {
-		return nil, failure("write", u.dst, err)
-	}
-	defer parent.Close()
-
-	first, staged := h.Name, ""
-	if h.Typeflag != tar.TypeDir && h.Typeflag != tar.TypeLink && !strings.Contains(first, "/") && !namesContents(u.dst) {
-		if staged, err = u.stage(parent, h); err != nil {
-			return nil, failure("write", u.dst, err)
-		}
-		defer func() { _ = parent.Remove(staged) }()
-		if h, err = u.next(); err != nil {
-			return nil, err
-		} else if h == nil {
-			if err := replace(parent, staged, name); err != nil {
-				return nil, failure("write", u.dst, err)
-			}
-			return nil, nil
-		}
-	}
-
-	if err = parent.Mkdir(name, 0o700); errors.Is(err, fs.ErrExist) {
-		err = nil // another copy made it first, or Open is about to say what it is
-	} else if err == nil {
-		err = u.settleDir(parent, name, 0o755)
-	}
-	if err == nil {
-		u.root, err = u.Open(u.dst + "/")
-	}
-	if err == nil && staged != "" {
-		err = parent.Rename(staged, path.Join(name, first))
-	}
-	if err != nil {
-		return nil, failure("write", u.dst, err)
-	}
-	return h, nil
-}
-
-func (u *unpacker) entry(h *tar.Header) error {
-	if err := u.leave(h.Name); err != nil {
-		return err
-	}
-	dir, err := u.enter(path.Dir(h.Name))
-	if err != nil {
-		return err
-	}
-	name := path.Base(h.Name)
+func (u *unpacker) stage(name string, h *tar.Header) error {
 	if h.Typeflag == tar.TypeDir {
-		mode := modeOf(h)
-		if mode&0o700 != 0o700 {
-			u.unfinished = append(u.unfinished, unfinishedDir{h.Name, mode})
-		}
-		return u.makeDir(dir, name, mode|0o700)
+		return u.stageDir(name, h)
 	}
-	staged, err := u.stage(dir, h)
-	if err != nil {
+	return u.stageFile(name, h)
+}
+
+func (u *unpacker) failure(name string, err error) error {
+	if errors.Is(err, ErrCutShort) {
 		return err
 	}
-	return replace(dir, staged, name)
+	return failure("write", path.Join(u.rootPath, name), err)
 }
 
-// enter opens a directory, making it if the stream has not listed it.
-func (u *unpacker) enter(name string) (*os.Root, error) {
-	if u.dir != nil && name == u.dirName {
-		return u.dir, nil
+func (u *unpacker) charge(f *os.File, bytes int) error {
+	if u.Charge == nil {
+		return nil
 	}
-	dir, err := openDir(u.root, name)
-	if errors.Is(err, fs.ErrNotExist) && name != "." {
-		var parent *os.Root
-		if parent, err = u.enter(path.Dir(name)); err != nil {
-			return nil, err
-		}
-		if err = u.makeDir(parent, path.Base(name), 0o755); err != nil {
-			return nil, err
-		}
-		dir, err = openDir(parent, path.Base(name))
-	}
-	if err != nil {
-		return nil, err
-	}
-	if u.dir != nil {
-		_ = u.dir.Close()
-	}
-	u.dir, u.dirName = dir, name
-	return dir, nil
-}
-
-// leave gives their modes to the unfinished directories that do not hold the
-// entry next; "" leaves them all.
-func (u *unpacker) leave(next string) error {
-	for len(u.unfinished) > 0 {
-		last := u.unfinished[len(u.unfinished)-1]
-		if strings.HasPrefix(next, last.name+"/") || last.name == "." && next != "" && next != "." {
-			break
-		}
-		u.unfinished = u.unfinished[:len(u.unfinished)-1]
-		if err := u.settleDir(u.root, last.name, last.mode); err != nil {
-			return failure("set the mode of", path.Join(u.dst, last.name), err)
-		}
-	}
-	return nil
+	return u.Charge(f, bytes)
 }

@@ -1,63 +1,101 @@
 package transfer
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"strconv"
+	"os/signal"
 	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/storage/archive"
 )
 
 const (
 	helperName = "warden-transfer"
-	packVerb   = "pack"
-	unpackVerb = "unpack"
 
-	rootFD, streamFD = 3, 4
+	streamFD, rootFD, cgroupFD = 3, 4, 5
 )
+
+// A task tells a helper what to do. It has either Pack or Unpack.
+type task struct {
+	Pack   *archive.PackOptions
+	Unpack *archive.Options
+	// Users is for a helper on the host, and the rest for one in a container.
+	Users config.User
+
+	InContainer bool
+	UID         int
+	Home        string // where a relative path starts
+	Owner       string
+	Memory      uint64 // how much the container has available
+}
 
 // Any program that imports the package can be its own helper.
 func init() {
-	if len(os.Args) != 4 || os.Args[0] != helperName {
+	if len(os.Args) != 3 || os.Args[0] != helperName {
 		return
 	}
-	if err := help(os.Args[1], os.Args[2], os.Args[3]); err != nil {
-		fmt.Fprint(os.Stderr, err)
+	var t task
+	err := json.Unmarshal([]byte(os.Args[1]), &t)
+	if err == nil {
+		err = t.perform(os.Args[2])
+	}
+	if err != nil {
+		_ = json.NewEncoder(os.Stdout).Encode(failureOf(err))
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func help(verb, user, path string) error {
-	uid, err := strconv.Atoi(user)
-	if err != nil {
-		return err
-	}
-	if err := enter(uid); err != nil {
-		return fmt.Errorf("enter the container: %w", err)
-	}
-	if !strings.HasPrefix(path, "/") {
-		home := "/home/vcap/"
-		if uid == 0 {
-			home = "/root/"
+func (t task) perform(path string) error {
+	if t.InContainer {
+		if err := enter(t.UID); err != nil {
+			return fmt.Errorf("enter the container: %w", err)
 		}
-		path = home + path
+		if !strings.HasPrefix(path, "/") {
+			path = t.Home + path
+		}
+	}
+	if t.Pack != nil {
+		return archive.PackWith(os.NewFile(streamFD, "stream"), path, *t.Pack)
+	}
+	return t.unpack(path)
+}
+
+func (t task) unpack(path string) (err error) {
+	o := *t.Unpack
+	if t.InContainer {
+		o.Charge = (&memoryAccount{available: t.Memory}).charge
+		if o.Owner, err = containerOwner(t.Owner); err != nil {
+			return err
+		}
+	} else {
+		o.Open = hostOpener(t.Users)
+	}
+	// Close interrupts a read only if the descriptor does not block.
+	if err := unix.SetNonblock(streamFD, true); err != nil {
+		return err
 	}
 	stream := os.NewFile(streamFD, "stream")
-	if verb == packVerb {
-		return archive.Pack(stream, path)
-	}
-	if err := archive.Unpack(stream, path, archive.Options{KeepSetID: true}); err != nil {
+	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer cancel()
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		cancel()
+	}()
+	context.AfterFunc(ctx, func() { _ = stream.Close() })
+	if err := archive.UnpackContext(ctx, stream, path, o); err != nil {
 		return err
 	}
-	_, err = io.Copy(io.Discard, stream) // tar pads its end
-	return err
+	_, _ = io.Copy(io.Discard, stream) // The sender must be able to write tar's padding.
+	return nil
 }
 
 // enter takes on the container's root directory and user. It passes through
