@@ -56,7 +56,10 @@ func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 	if exit.OutputExceeded {
 		c.note(addEvent(eventOutputLimit))
 	}
-	c.host.events.Publish(&proto.EventsResponse{Type: new("exit"), Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job, ExitStatus: new(exit.Status())})
+	c.host.events.Publish(&proto.EventsResponse{
+		Type: new("exit"), Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job,
+		ExitStatus: new(exit.Status()), Exit: exit.Details(c.host.config.Server.Features),
+	})
 }
 
 func (c *instance) initExited() {

@@ -43,7 +43,7 @@ func (h hooks) DoRun(req *proto.RunRequest, res *proto.RunResponse) error {
 	if err != nil {
 		return err
 	}
-	res.ExitStatus, res.Info, err = h.collect(awaited)
+	res.ExitStatus, res.Exit, res.Info, err = h.collect(awaited)
 	return err
 }
 

@@ -23,8 +23,8 @@ const (
 // A reading is a job whose output a request reads.
 type reading struct {
 	*supervisor.Job
-	// final means that the reply tells how the job ended.
-	final bool
+	// finish is set once the reply is known to tell how the job ended.
+	finish func(delivered bool)
 }
 
 // read keeps a job's output readable until the reply is sent, even past Destroy,
@@ -32,8 +32,8 @@ type reading struct {
 func (h hooks) read(job *supervisor.Job) *reading {
 	r, release := &reading{Job: job}, job.Hold()
 	h.peer.Finally(func(delivered bool) {
-		if release(); delivered && r.final {
-			job.Forget()
+		if release(); r.finish != nil {
+			r.finish(delivered)
 		}
 	})
 	return r
@@ -47,10 +47,12 @@ func (h hooks) readJob(id uint32) (*reading, error) {
 	return h.read(job), nil
 }
 
-// fail returns err. Asking again would not bring lost output back, and the job
-// may be what fills the disk.
+// fail returns err. A job whose output was lost is forgotten: asking again would
+// not bring the output back, and the job may be what fills the disk.
 func (r *reading) fail(err error) error {
-	r.final = errors.Is(err, supervisor.ErrOutputLost)
+	if errors.Is(err, supervisor.ErrOutputLost) {
+		r.Forget()
+	}
 	return err
 }
 
@@ -60,23 +62,23 @@ func (h hooks) DoLink(req *proto.LinkRequest, res *proto.LinkResponse) error {
 	if err != nil {
 		return err
 	}
-	res.ExitStatus, res.Info, err = h.collect(job)
+	res.ExitStatus, res.Exit, res.Info, err = h.collect(job)
 	return err
 }
 
 // collect waits for a job. Its output goes from the spool straight into the reply.
-func (h hooks) collect(job *reading) (*uint32, *proto.InfoResponse, error) {
+func (h hooks) collect(job *reading) (*uint32, *proto.ExitStatus, *proto.InfoResponse, error) {
 	exit, err := job.Wait(h.peer.Wait())
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
 	stdout, stderr, done, err := job.Output()
 	if err != nil {
-		return nil, nil, job.fail(err)
+		return nil, nil, nil, job.fail(err)
 	}
 	h.peer.Finally(func(bool) { done() })
 	if size := stdout.Size() + stderr.Size(); size > maxLinkOutput {
-		return nil, nil, fault.New(fmt.Sprintf("the job's output of %d bytes does not fit in one reply", size), "Spawn the job and Stream it")
+		return nil, nil, nil, fault.Exhausted.Of(fault.Job).New(fmt.Sprintf("the job's output of %d bytes does not fit in one reply", size), "Spawn the job and Stream it")
 	}
 	h.peer.Append(stdoutField, stdout)
 	h.peer.Append(stderrField, stderr)
@@ -95,7 +97,7 @@ func (h hooks) DoStream(req *proto.StreamRequest, res *proto.StreamResponse) err
 	if err != nil {
 		return job.fail(err)
 	}
-	res.ExitStatus, res.Info, err = h.result(job, exit)
+	res.ExitStatus, res.Exit, res.Info, err = h.result(job, exit)
 	return err
 }
 
@@ -106,11 +108,11 @@ func (h hooks) sendChunk(frame proto.Payload, field protowire.Number, chunk supe
 	return h.peer.SendWith(frame, field, chunk.Data)
 }
 
-func (h hooks) result(job *reading, exit supervisor.Exit) (*uint32, *proto.InfoResponse, error) {
+func (h hooks) result(job *reading, exit supervisor.Exit) (*uint32, *proto.ExitStatus, *proto.InfoResponse, error) {
 	info, err := h.c.info(h.peer.Features())
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
 	}
-	job.final = true
-	return new(exit.Status()), info, nil
+	job.finish = job.Deliver()
+	return new(exit.Status()), exit.Details(h.peer.Features()), info, nil
 }

@@ -36,26 +36,29 @@ func (h hooks) DoAttach(req *proto.AttachRequest, res *proto.AttachResponse) err
 	exit, err := job.Follow(h.peer.Wait(), from, func(chunk supervisor.Chunk) error {
 		return h.sendChunk(&proto.AttachResponse{Offset: &chunk.Offset}, attachFields[chunk.Stream], chunk)
 	})
-	if errors.Is(err, supervisor.ErrRunning) {
+	switch {
+	case errors.Is(err, supervisor.ErrRunning):
 		res.Running = new(true)
 		return nil
-	} else if err != nil {
+	case err != nil && req.GetKeep():
+		return err
+	case err != nil:
 		return job.fail(err)
+	case !req.GetKeep():
+		job.finish = job.Deliver()
 	}
-	job.final = !req.GetKeep()
-	res.Exit = &proto.ExitStatus{TimedOut: &exit.TimedOut}
-	if exit.Signal != 0 {
-		res.Exit.Signal = &exit.Signal
-	} else {
-		res.Exit.Code = new(exit.Status())
-	}
+	res.Exit = exit.ToWire(h.peer.Features())
 	return nil
 }
 
-// DoInput feeds a process's standard input, as fast as it reads.
+// DoInput feeds a process's standard input, as fast as it reads. That may take
+// for ever, so it does not hold up a Pause: it goes on after the Resume.
 func (h hooks) DoInput(req *proto.InputRequest, res *proto.InputResponse) error {
 	job, err := h.c.machine.Jobs().Job(req.GetJobId())
 	if err != nil {
+		return err
+	}
+	if err := h.c.requireUnpaused(); err != nil {
 		return err
 	}
 	closed, err := job.Input(h.peer.Wait(), req.GetData(), req.GetClose())
@@ -65,18 +68,44 @@ func (h hooks) DoInput(req *proto.InputRequest, res *proto.InputResponse) error 
 
 // DoResize changes the size of a process's terminal.
 func (h hooks) DoResize(req *proto.ResizeRequest, _ *proto.ResizeResponse) error {
-	job, err := h.c.machine.Jobs().Job(req.GetJobId())
-	if err != nil {
-		return err
-	}
-	return job.Resize(h.peer.Wait(), req.GetTerminal().GetRows(), req.GetTerminal().GetColumns())
+	return h.control(req.GetJobId(), func(job *supervisor.Job) error {
+		return job.Resize(h.peer.Wait(), req.GetTerminal().GetRows(), req.GetTerminal().GetColumns())
+	})
 }
 
 // DoSignal signals one job.
 func (h hooks) DoSignal(req *proto.SignalRequest, _ *proto.SignalResponse) error {
-	job, err := h.c.machine.Jobs().Job(req.GetJobId())
+	return h.control(req.GetJobId(), func(job *supervisor.Job) error {
+		return job.Signal(h.peer.Wait(), req.GetSignal(), req.GetGroup())
+	})
+}
+
+// control has init act on a job, and keeps a Pause out until it has.
+func (h hooks) control(id uint32, act func(*supervisor.Job) error) error {
+	job, err := h.c.machine.Jobs().Job(id)
 	if err != nil {
 		return err
 	}
-	return job.Signal(h.peer.Wait(), req.GetSignal(), req.GetGroup())
+	h.c.starting.RLock()
+	if h.c.state() == active {
+		defer h.c.starting.RUnlock()
+		return act(job)
+	}
+	// A stopped container cannot be paused. It may still be frozen, and the Stop
+	// that will thaw it needs the lock first.
+	err = h.c.requireUnpaused()
+	h.c.starting.RUnlock()
+	if err != nil {
+		return err
+	}
+	return act(job)
+}
+
+// requireUnpaused refuses a request that init must act on. A frozen init would
+// leave it unanswered, and carry it out after the Resume.
+func (c *instance) requireUnpaused() error {
+	if s := c.snapshot(); state(s.State) == paused {
+		return wrongState(s, active)
+	}
+	return nil
 }

@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/client"
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/proto"
 )
@@ -81,6 +83,32 @@ func TestTimeoutKillsAllDescendants(t *testing.T) {
 		ready = result.stdout != ""
 	}
 	harness.WaitFor(t, "only the other job to be left", func() bool { return sleepers() == "1000\n" })
+}
+
+func TestExecOfAProgramThatCannotRun(t *testing.T) {
+	h := harness.Start(t)
+	c := h.Create(nil)
+	c.Output(`echo 'echo hello' >plain; echo '#!/missing' >orphan; chmod +x plain orphan`)
+	for program, want := range map[string]struct {
+		status int
+		kind   error
+	}{
+		"missing":     {127, client.ErrNotFound},
+		"./orphan":    {127, client.ErrNotFound},
+		"/etc/passwd": {126, client.ErrDenied},
+		"/etc":        {126, client.ErrDenied},
+		"./plain":     {126, client.ErrInvalid},
+	} {
+		_, err := c.Client.Exec(h.Context(), &proto.ExecRequest{Handle: &c.Handle, Argv: []string{program}})
+		if !errors.Is(err, want.kind) || !errors.Is(err, client.ErrAboutProgram) {
+			t.Errorf("%s: %v is not %v", program, err, want.kind)
+		}
+		if result := h.Ctl("exec", c.Handle, program); result.Status != want.status || !strings.Contains(result.Stderr, program) {
+			t.Errorf("%s: %v", program, result)
+		}
+	}
+	jobWant(t, "detached", h.Ctl("exec", "-d", c.Handle, "missing").Status, 127)
+	jobWant(t, "a missing container", h.Ctl("exec", "gone", "true").Status, 1)
 }
 
 func TestTermFromTheHostEndsInit(t *testing.T) {

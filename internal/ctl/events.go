@@ -57,6 +57,9 @@ func (s *session) printEvent(event *proto.EventsResponse) error {
 	}
 	if event.JobId != nil {
 		line += fmt.Sprintf(" job_id=%d exit_status=%d", event.GetJobId(), event.GetExitStatus())
+		if event.Exit != nil && event.GetExit().GetOutcome() != proto.ExitStatus_EXITED {
+			line += " outcome=" + event.GetExit().GetOutcome().String()
+		}
 	}
 	if event.Missed != nil {
 		line += fmt.Sprintf(" count=%d", event.GetMissed())

@@ -47,6 +47,10 @@ func (m *Machine) supervise() (err error) {
 			}
 			return m.sandbox.RaiseRlimit(resource, hard)
 		},
+		OutOfMemory: func() bool {
+			kills, err := m.OOMKills()
+			return err == nil && kills > 0
+		},
 		OnExit: func(job uint32, exit supervisor.Exit) {
 			m.notify(func(h *Handlers) { h.JobExited(job, exit) })
 		},

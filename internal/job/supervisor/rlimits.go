@@ -53,8 +53,7 @@ func (s *Supervisor) rlimits(r *proto.ResourceLimits, process bool) []rlimit {
 		{"nproc", unix.RLIMIT_NPROC, r.Nproc, 1024, unlimited},
 		{"rss", unix.RLIMIT_RSS, r.Rss, unlimited, unlimited},
 		{"rtprio", unix.RLIMIT_RTPRIO, r.Rtprio, 0, 0},
-		// Pending signals also count against the host's root, so they stay limited.
-		{"sigpending", unix.RLIMIT_SIGPENDING, r.Sigpending, 1024, 16384},
+		{"sigpending", unix.RLIMIT_SIGPENDING, r.Sigpending, 1024, unlimited},
 		{"stack", unix.RLIMIT_STACK, r.Stack, 8 << 20, 8 << 20},
 	} {
 		limit := rlimit{name: row.name, resource: row.resource, value: row.script}
