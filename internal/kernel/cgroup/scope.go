@@ -20,9 +20,10 @@ import (
 )
 
 const (
-	scopeSlice   = "machine.slice"
-	holderName   = "holder"
-	scopeTimeout = 30 * time.Second
+	scopeSlice    = "machine.slice"
+	holderName    = "holder"
+	scopeTimeout  = 30 * time.Second
+	scopeStopTime = 15 * time.Second
 )
 
 // scope is a systemd scope whose cgroup is delegated to the server. It lies
@@ -112,6 +113,9 @@ func (s *scope) create(ctx context.Context, pid int) error {
 		// kernel kills one container's process for memory.
 		{Name: "Delegate", Value: dbus.MakeVariant(true)},
 		{Name: "TasksMax", Value: dbus.MakeVariant(uint64(math.MaxUint64))},
+		// At shutdown each init exits within 10 seconds, unless it is frozen or
+		// comes from a release that ignores TERM.
+		{Name: "TimeoutStopUSec", Value: dbus.MakeVariant(uint64(scopeStopTime.Microseconds()))},
 		{Name: "CollectMode", Value: dbus.MakeVariant("inactive-or-failed")},
 	}, result)
 	if err != nil {
