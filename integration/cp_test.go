@@ -1,6 +1,7 @@
 package integration_test
 
 import (
+	"bytes"
 	"strings"
 	"syscall"
 	"testing"
@@ -142,4 +143,32 @@ func (p *ctlProcess) fails() string {
 		p.t.Errorf("%s succeeded", p.cmd)
 	}
 	return p.stderr.String()
+}
+
+func TestADrainLetsCopiesFinish(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c := h.Create(nil)
+	c.Output("truncate -s 16M /tmp/big")
+	stream := copyStream(t, "file", []byte("whole\n")).Bytes()
+
+	upload, download := h.Connect(), h.Connect()
+	upload.Call(&proto.PutFilesRequest{Handle: &c.Handle, Path: new("/tmp"), Data: stream[:514]})
+	var got bytes.Buffer
+	piece := download.Call(&proto.GetFilesRequest{Handle: &c.Handle, Path: new("/tmp/big")})
+	idle := h.Connect()
+	mustPing(t, idle)
+	h.Signal(syscall.SIGUSR2)
+	mustBeClosed(t, idle)
+
+	if reply, ok := upload.Call(&proto.PutFilesRequest{Handle: &c.Handle, Data: stream[514:], End: new(true)}).(*proto.PutFilesResponse); !ok {
+		t.Errorf("the upload got %v", reply)
+	}
+	for ; !piece.(*proto.GetFilesResponse).GetEnd(); piece = download.Receive() {
+		got.Write(piece.(*proto.GetFilesResponse).GetData())
+	}
+	if status := h.Wait(); status != 0 || got.Len() < 16<<20 {
+		t.Errorf("the server exited with %d after %d bytes", status, got.Len())
+	}
+	h.Start()
+	copyExpect(t, c.Output("cat /tmp/file"), "whole\n")
 }

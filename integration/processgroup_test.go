@@ -32,6 +32,7 @@ func TestSignalsToTheProcessGroupFailNoRequest(t *testing.T) {
 	for range 3 {
 		c := h.Create(nil)
 		c.NetIn()
+		mustDo(t, c.Client.CopyIn(t.Context(), c.Handle, h.ConfigFile(), "/tmp/copy"))
 		if got := c.Output("exec grep SigBlk /proc/self/status"); got != "SigBlk:\t0000000000000000\n" {
 			t.Errorf("a job begins with %q", got)
 		}

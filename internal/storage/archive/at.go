@@ -62,6 +62,13 @@ func onKernelFS(f *os.File) bool {
 		(filesystem.Type == unix.PROC_SUPER_MAGIC || filesystem.Type == unix.SYSFS_MAGIC || filesystem.Type == unix.DEVPTS_SUPER_MAGIC)
 }
 
+// isDevDir reports whether dir is the process's /dev.
+func isDevDir(dir *os.File) bool {
+	dev, _ := statAt(dir, "/dev")
+	here, err := statAt(dir, "")
+	return err == nil && here.inode() == dev.inode()
+}
+
 // eachChild calls visit for the names in a directory until it returns an error.
 func eachChild(parent *os.File, name string, visit func(dir *os.File, child string) error) error {
 	dir, err := openAt(parent, name, unix.O_RDONLY|unix.O_DIRECTORY)

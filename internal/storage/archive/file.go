@@ -77,8 +77,7 @@ func checkRemovable(dir *os.File, s *status) error {
 	case unix.S_IFCHR, unix.S_IFBLK:
 		return errOverDevice
 	case unix.S_IFLNK: // Those in /dev, such as stdout, stand for devices.
-		dev, _ := statAt(dir, "/dev")
-		if here, err := statAt(dir, ""); err == nil && here.inode() == dev.inode() {
+		if isDevDir(dir) {
 			return errOverDevice
 		}
 	}

@@ -114,7 +114,7 @@ func (p *packer) entry(dir *os.File, name string, depth int) error {
 		return nil
 	case kind == unix.S_IFIFO:
 		return p.header(&tar.Header{Typeflag: tar.TypeFifo, Name: name}, &s)
-	case s.isMountPoint(): // The devices that Warden provides are not the container's files.
+	case isDevDir(dir): // These belong to the running system, not to the tree.
 		return nil
 	default:
 		return p.skip(name, errDevice)
