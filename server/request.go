@@ -27,7 +27,6 @@ var _ exchange.Peer = (*request)(nil)
 func (x *request) Features() compat.Features  { return x.greeting.Load().features }
 func (x *request) Context() context.Context   { return x.ctx }
 func (x *request) Send(p proto.Payload) error { return x.write(p) }
-func (x *request) HangUp()                    { x.hangUp() }
 
 func (x *request) SendWith(p proto.Payload, field protowire.Number, content []byte) error {
 	return x.writeAround(p, field, content)

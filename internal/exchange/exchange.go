@@ -35,8 +35,6 @@ type Peer interface {
 	Next() (proto.Payload, error)
 	// Append adds a string field to the response without holding it in memory.
 	Append(field protowire.Number, content *io.SectionReader)
-	// HangUp closes the connection. Unlike the rest, any goroutine may call it.
-	HangUp()
 	// Finally calls f when the exchange is over, and says whether the client
 	// was sent the whole response.
 	Finally(f func(delivered bool))
