@@ -52,7 +52,7 @@ func unlessGone(err error) error {
 }
 
 // persist repeats a request that is safe to repeat for as long as the server is
-// away or has no connection to spare.
+// away or has too many connections.
 func persist(ctx context.Context, request func() error) (err error) {
 	if cause := poll(ctx, func() bool {
 		err = request()

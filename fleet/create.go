@@ -83,11 +83,11 @@ func (c *Client) create(ctx context.Context, request *proto.CreateRequest, sibli
 				return response, nil
 			} else if mayExist(err) {
 				claim.Release(ctx)
-				return nil, blame(host.Name, err)
+				return nil, withHostName(host.Name, err)
 			}
 		}
 		claim.Abandon(ctx)
-		if !failures.add(host.Name, blame(host.Name, err)) {
+		if !failures.add(host.Name, withHostName(host.Name, err)) {
 			return nil, failures.err
 		}
 	}

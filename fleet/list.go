@@ -22,7 +22,7 @@ type Container struct {
 // An unreachable host's labels are unknown, so all its containers are included.
 // If etcd has lost its record of them, List fails with [client.ErrUnavailable].
 func (c *Client) List(ctx context.Context, labels ...*proto.Label) ([]Container, error) {
-	answers, err := survey[*proto.ListResponse](ctx, c, &proto.ListRequest{Labels: labels})
+	answers, err := askAll[*proto.ListResponse](ctx, c, &proto.ListRequest{Labels: labels})
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (c *Client) bulkInfo(ctx context.Context, request *proto.BulkInfoRequest) (
 	if len(request.GetHandles()) > 0 {
 		return c.bulkInfoOf(ctx, request)
 	}
-	answers, err := survey[*proto.BulkInfoResponse](ctx, c, request)
+	answers, err := askAll[*proto.BulkInfoResponse](ctx, c, request)
 	all := &proto.BulkInfoResponse{}
 	for _, a := range answers {
 		all.Containers = append(all.Containers, a.response.GetContainers()...)
@@ -109,7 +109,7 @@ func failedEntry(handle string, err error) *proto.BulkInfoResponse_Entry {
 }
 
 func (c *Client) capacity(ctx context.Context) (*proto.CapacityResponse, error) {
-	answers, err := survey[*proto.CapacityResponse](ctx, c, &proto.CapacityRequest{})
+	answers, err := askAll[*proto.CapacityResponse](ctx, c, &proto.CapacityRequest{})
 	total := &proto.CapacityResponse{}
 	for _, a := range answers {
 		add(&total.MemoryBytes, a.response.GetMemoryBytes())

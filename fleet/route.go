@@ -114,7 +114,7 @@ func (c *Client) forward(ctx context.Context, handle string, request proto.Paylo
 	if _, destroyed := response.(*proto.DestroyResponse); destroyed {
 		_ = c.store.Free(ctx, at) // or else the host does, a moment later
 	}
-	return response, blame(at.Host, err)
+	return response, withHostName(at.Host, err)
 }
 
 func (c *Client) askAny(ctx context.Context, request proto.Payload) (proto.Payload, error) {
@@ -128,7 +128,7 @@ func (c *Client) askAny(ctx context.Context, request proto.Payload) (proto.Paylo
 		if response, err = host.Client.Do(ctx, request); err == nil {
 			return response, nil
 		}
-		err = blame(host.Name, err)
+		err = withHostName(host.Name, err)
 	}
 	return nil, err
 }
@@ -143,9 +143,9 @@ func unreachable(host string, cause error) error {
 	return fault.Advise(fmt.Errorf("unreachable: host %q: %w", host, cause), "its containers return with it; see: wardenctl fleet status")
 }
 
-// blame names the host in a failure of the transport. A server's refusal keeps
+// withHostName names the host in a failure of the transport. A server's refusal keeps
 // its text.
-func blame(host string, err error) error {
+func withHostName(host string, err error) error {
 	switch {
 	case isRejection(err):
 		return fault.Advise(fault.Denied.Errorf("host %q: %w", host, err), "hosts and clients need current certificates of one CA")

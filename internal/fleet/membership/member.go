@@ -98,7 +98,7 @@ func (m *Member) check(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	err = store.Check(ctx, m.applicant())
+	err = store.Check(ctx, m.joinRequest())
 	if m.joinImminent = err == nil; errors.Is(err, records.ErrRefused) {
 		return err
 	}
@@ -109,9 +109,9 @@ func (m *Member) openStore() (*records.Store, error) {
 	return records.Open(m.Fleet.Etcd, m.identity.Client())
 }
 
-func (m *Member) applicant() records.Applicant {
+func (m *Member) joinRequest() records.JoinRequest {
 	r := m.record.Load()
-	return records.Applicant{
+	return records.JoinRequest{
 		Name:       m.Fleet.Name,
 		Member:     records.Member{ID: r.ID, Address: m.Fleet.Listen, Software: version.String(), Features: m.Features},
 		Remembered: r.Finalized,

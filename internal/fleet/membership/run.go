@@ -73,7 +73,7 @@ func (m *Member) runSession(ctx context.Context, server Server, joined func()) e
 	var tasks sync.WaitGroup
 	defer tasks.Wait()
 	defer store.Close() // ends an election that is stuck resigning
-	session, err := store.Join(ctx, m.applicant(), m.load(server))
+	session, err := store.Join(ctx, m.joinRequest(), m.load(server))
 	if err != nil {
 		return err
 	}

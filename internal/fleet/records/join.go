@@ -21,8 +21,8 @@ const leaseSeconds = 10
 // ErrRefused reports that a server may not be a member. Trying again does not help.
 var ErrRefused = errors.New("the fleet refuses this server")
 
-// An Applicant is a server that wants to be a member.
-type Applicant struct {
+// A JoinRequest describes a server that wants to be a member.
+type JoinRequest struct {
 	Name string
 	Member
 	// Remembered is what the server has recorded as finalized, if it has been a
@@ -43,12 +43,12 @@ func RequireFeatures(supported, finalized compat.Features) error {
 		"run a release that has it, and do not list it in server.disabled_features")
 }
 
-// An admission is the transaction that makes an applicant a member, valid
+// A joinPlan is the transaction that makes a server a member, valid
 // while what it was decided on stands.
-type admission struct {
+type joinPlan struct {
 	finalized compat.Features
 	fleetID   string
-	// awaited says that etcd does not know the containers of the applicant.
+	// awaited says that etcd does not know the containers of the server.
 	awaited    bool
 	conditions []clientv3.Cmp
 	writes     []clientv3.Op
@@ -57,32 +57,32 @@ type admission struct {
 }
 
 // Check returns the error that [Store.Join] would return now. It writes nothing.
-func (s *Store) Check(ctx context.Context, a Applicant) error {
-	_, err := s.admit(ctx, a)
+func (s *Store) Check(ctx context.Context, a JoinRequest) error {
+	_, err := s.planJoin(ctx, a)
 	return err
 }
 
-func (s *Store) admit(ctx context.Context, a Applicant) (admission, error) {
+func (s *Store) planJoin(ctx context.Context, a JoinRequest) (joinPlan, error) {
 	// This key comes first and alone: it says whether we can read the others.
 	finalized, finalizedAt, err := s.finalized(ctx)
 	if err != nil {
-		return admission{}, err
+		return joinPlan{}, err
 	}
 	if err := RequireFeatures(a.Features, finalized); err != nil {
-		return admission{}, err
+		return joinPlan{}, err
 	}
 	memberKey, liveKey := membersPrefix+a.Name, livePrefix+a.Name
 	found, _, err := s.read(ctx, get(memberKey), get(liveKey),
 		clientv3.OpGet(placedKey(a.Name, ""), clientv3.WithPrefix(), clientv3.WithLimit(1)), get(awaitedPrefix+a.Name), get(idKey))
 	if err != nil {
-		return admission{}, err
+		return joinPlan{}, err
 	}
 	member, live, placed, awaited, id := found[0], found[1], found[2], found[3], found[4]
 	if err := a.mayTakeName(member, len(live) > 0, len(placed) > 0); err != nil {
-		return admission{}, err
+		return joinPlan{}, err
 	}
 
-	next := admission{
+	next := joinPlan{
 		finalized:  finalized,
 		fleetID:    id.text(),
 		awaited:    len(member) == 0 || len(awaitedHosts(awaited, member)) > 0,
@@ -110,7 +110,7 @@ func (s *Store) admit(ctx context.Context, a Applicant) (admission, error) {
 
 // mayTakeName lets a host move to a new address or a new depot, but not while
 // it is up, and not away from its containers.
-func (a Applicant) mayTakeName(found entries, up, hasContainers bool) error {
+func (a JoinRequest) mayTakeName(found entries, up, hasContainers bool) error {
 	holder, err := decode[Member](found)
 	switch {
 	case err != nil || len(found) == 0:
@@ -128,9 +128,9 @@ func (a Applicant) mayTakeName(found entries, up, hasContainers bool) error {
 // Join makes a a member, and shows it as up for as long as the session lasts.
 // A fleet that does not exist yet starts with a's features, finalized. The
 // session ends at the latest with the Store.
-func (s *Store) Join(ctx context.Context, a Applicant, live Live) (*Session, error) {
+func (s *Store) Join(ctx context.Context, a JoinRequest, live Live) (*Session, error) {
 	for {
-		next, err := s.admit(ctx, a)
+		next, err := s.planJoin(ctx, a)
 		if err != nil {
 			return nil, err
 		}

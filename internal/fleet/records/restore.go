@@ -47,9 +47,9 @@ func (s *Session) FollowMembership(ctx context.Context, remember func(Membership
 	})
 }
 
-// restoreMembers records the other members that an applicant remembers and etcd
+// restoreMembers records the other members that a joining server remembers and etcd
 // has lost. They are down and awaited until they join or are removed.
-func (s *Store) restoreMembers(ctx context.Context, a Applicant) error {
+func (s *Store) restoreMembers(ctx context.Context, a JoinRequest) error {
 	var writes []clientv3.Op
 	for _, name := range a.Membership.Members {
 		if name != a.Name {

@@ -23,7 +23,7 @@ func lostMembersAreAwaited(t *testing.T, s *Store) {
 		}
 	}
 	rejoin := func(name string, membership Membership) *Session {
-		a := applicant(name, older)
+		a := joinRequest(name, older)
 		a.Remembered, a.Membership = older, membership
 		return must(s.Join(t.Context(), a, Live{Containers: 1}))(t)
 	}
@@ -45,7 +45,7 @@ func lostMembersAreAwaited(t *testing.T, s *Store) {
 	wantAwaited("old")
 
 	// This is all that an earlier release writes to the member's keys when it joins.
-	must(s.commit(t.Context(), nil, put(membersPrefix+"old", applicant("old", older).Member)))(t)
+	must(s.commit(t.Context(), nil, put(membersPrefix+"old", joinRequest("old", older).Member)))(t)
 	wantAwaited()
 
 	// A host that was down during the removal does not undo it.

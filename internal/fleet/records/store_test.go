@@ -63,13 +63,13 @@ func open(t *testing.T, url string) *Store {
 	return s
 }
 
-func applicant(name string, features compat.Features) Applicant {
-	return Applicant{Name: name, Member: Member{ID: "id-" + name, Address: name + ":7777", Features: features}}
+func joinRequest(name string, features compat.Features) JoinRequest {
+	return JoinRequest{Name: name, Member: Member{ID: "id-" + name, Address: name + ":7777", Features: features}}
 }
 
 func join(t *testing.T, s *Store, name string, features compat.Features) *Session {
 	t.Helper()
-	return must(s.Join(t.Context(), applicant(name, features), Live{Address: name + ":7777", MaxContainers: 1000}))(t)
+	return must(s.Join(t.Context(), joinRequest(name, features), Live{Address: name + ":7777", MaxContainers: 1000}))(t)
 }
 
 func report(t *testing.T, s *Session, handles ...string) (contested []string) {
@@ -117,7 +117,7 @@ func TestOnEtcd(t *testing.T) {
 func refusalWritesNothing(t *testing.T, s *Store) {
 	join(t, s, "a", newer)
 	before := revision(t, s)
-	_, err := s.Join(t.Context(), applicant("b", older), Live{})
+	_, err := s.Join(t.Context(), joinRequest("b", older), Live{})
 	if wantError(t, err, `"teleport" (40)`); !errors.Is(err, ErrRefused) {
 		t.Errorf("%v is not a refusal", err)
 	}
@@ -138,7 +138,7 @@ func downMembersHoldBack(t *testing.T, s *Store) {
 	if _, added, err := s.Finalize(t.Context()); err != nil || !added.Has(40) {
 		t.Fatalf("with a removed: added %v, error %v", added, err)
 	}
-	wantError(t, s.Check(t.Context(), applicant("a", older)), "teleport")
+	wantError(t, s.Check(t.Context(), joinRequest("a", older)), "teleport")
 }
 
 func joinRacesFinalize(t *testing.T, s *Store) {
@@ -150,7 +150,7 @@ func joinRacesFinalize(t *testing.T, s *Store) {
 		join(t, s, "b0", newer).Leave(t.Context())
 		var race sync.WaitGroup
 		var joinErr error
-		race.Go(func() { _, joinErr = s.Join(t.Context(), applicant(fmt.Sprint("b", round%2), older), Live{}) })
+		race.Go(func() { _, joinErr = s.Join(t.Context(), joinRequest(fmt.Sprint("b", round%2), older), Live{}) })
 		for range round % 6 { // varies which of the join's requests the finalize falls between
 			revision(t, s)
 		}
@@ -166,7 +166,7 @@ func joinRacesFinalize(t *testing.T, s *Store) {
 func nameHasOneHolder(t *testing.T, s *Store) {
 	a := join(t, s, "a", older)
 	report(t, a, "x")
-	clone, stranger := applicant("a", older), applicant("a", older)
+	clone, stranger := joinRequest("a", older), joinRequest("a", older)
 	clone.Address, stranger.ID = "elsewhere:7777", "another"
 	wantError(t, s.Check(t.Context(), clone), "running server at a:7777")
 	wantError(t, s.Check(t.Context(), stranger), "running server at a:7777")
@@ -178,7 +178,7 @@ func nameHasOneHolder(t *testing.T, s *Store) {
 }
 
 func refoundedAsRemembered(t *testing.T, s *Store) {
-	a := applicant("a", newer)
+	a := joinRequest("a", newer)
 	a.Remembered = older
 	if got := must(s.Join(t.Context(), a, Live{}))(t).Finalized; got.Has(40) || !got.Has(1) {
 		t.Errorf("finalized %v, want %v", got, older)

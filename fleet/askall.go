@@ -14,12 +14,12 @@ import (
 )
 
 const (
-	// surveyWidth is how many hosts are asked at a time.
-	surveyWidth   = 64
-	surveyTimeout = 8 * time.Second
+	// parallelAsks is how many hosts are asked at a time.
+	parallelAsks = 64
+	askTimeout   = 8 * time.Second
 )
 
-// An answer is one member's part in a survey.
+// An answer is what one member replied, or why it did not.
 type answer[R proto.Payload] struct {
 	host     string
 	response R
@@ -28,9 +28,9 @@ type answer[R proto.Payload] struct {
 	lost []string
 }
 
-// survey sends a request to every member. A refusal by any fails the survey, and
+// askAll sends a request to every member. A refusal by any fails the call, and
 // so does a silent member whose containers etcd does not know.
-func survey[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) ([]answer[R], error) {
+func askAll[R proto.Payload](ctx context.Context, c *Client, request proto.Payload) ([]answer[R], error) {
 	roster, err := c.store.Roster(ctx)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func survey[R proto.Payload](ctx context.Context, c *Client, request proto.Paylo
 	}
 	answers := make([]answer[R], len(roster.Hosts))
 	asking, ctx := errgroup.WithContext(ctx)
-	asking.SetLimit(surveyWidth)
+	asking.SetLimit(parallelAsks)
 	for i, member := range roster.Hosts {
 		asking.Go(func() (err error) {
 			answers[i], err = askMember[R](ctx, c, member, request)
@@ -70,16 +70,16 @@ func askMember[R proto.Payload](ctx context.Context, c *Client, member records.H
 
 // ask sends a request that only reads. lost says that the host did not answer.
 func ask[R proto.Payload](ctx context.Context, host Host, request proto.Payload) (response R, lost bool, err error) {
-	bounded, cancel := context.WithTimeout(ctx, surveyTimeout)
+	bounded, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	reply, err := host.Client.Do(bounded, request)
 	switch {
 	case err == nil:
 		return reply.(R), false, nil // the client has checked the type
 	case ctx.Err() != nil, isRejection(err):
-		return response, false, blame(host.Name, err)
+		return response, false, withHostName(host.Name, err)
 	case bounded.Err() != nil:
-		return response, true, unreachable(host.Name, fmt.Errorf("%w: no answer in %v", client.ErrUnreachable, surveyTimeout))
+		return response, true, unreachable(host.Name, fmt.Errorf("%w: no answer in %v", client.ErrUnreachable, askTimeout))
 	case errors.Is(err, client.ErrUnreachable):
 		return response, true, unreachable(host.Name, err)
 	case errors.Is(err, client.ErrDisconnected):
