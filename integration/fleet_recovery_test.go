@@ -66,3 +66,23 @@ func TestFleetMemberWaitsForItsAddress(t *testing.T) {
 	fleetAwaitLoad(t, f, "a:1")
 	f.Ctl("create", "web")
 }
+
+func TestFleetPlacesAroundAFullHost(t *testing.T) {
+	t.Parallel()
+	f := fleettest.New(t, fleettest.Options{Hosts: 2, Server: []harness.Option{onBusybox(t)}})
+	a := startOnSmallDepot(t, f.Hosts[0])
+	f.Hosts[1].Start()
+	fleetAwaitLoad(t, f, "a:0 b:0")
+	a.fill()
+	defer a.free()
+
+	// Being the emptiest, the full host is the first choice every time.
+	for range 3 {
+		f.Ctl("create")
+	}
+	f.Ctl(f.AppCommand("web", 2)...)
+	fleetAwaitLoad(t, f, "a:0 b:5")
+
+	f.Ctl("fleet", "cordon", "b")
+	fleetRefuses(t, f.Try("create", "--json"), `"exhausted"`, `"depot"`)
+}

@@ -23,7 +23,11 @@ type smallDepot struct {
 
 func startSmallDepot(t *testing.T) smallDepot {
 	t.Helper()
-	h := harness.New(t, onBusybox(t))
+	return startOnSmallDepot(t, harness.New(t, onBusybox(t)))
+}
+
+func startOnSmallDepot(t *testing.T, h *harness.Host) smallDepot {
+	t.Helper()
 	h.Sh(`mkdir "$1"; truncate -s 96M "$1.fs"; mkfs.ext4 -q -b 4096 -N 2048 "$1.fs"; mount -o loop "$1.fs" "$1"`, h.Depot)
 	h.Start()
 	return smallDepot{h, t}
