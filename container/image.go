@@ -24,7 +24,7 @@ func (h *Host) Images(containers []Container) ([]*proto.Image, error) {
 	}
 	var images []*proto.Image
 	for _, l := range listed {
-		wire := imageToWire(l.Image)
+		wire := imageToWire(l)
 		wire.Containers = new(users[l.Digest])
 		images = append(images, wire)
 	}

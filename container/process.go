@@ -15,7 +15,7 @@ import (
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
 		_, err := h.c.machine.Jobs().Exec(ctx, id, supervisor.Process{
-			Request: req, Env: h.c.machine.Image().Env, Dir: h.c.machine.Image().Dir,
+			Request: req, Env: h.c.machine.Image().Env, Dir: h.c.machine.Image().WorkingDir,
 			Accepted: func() error { return h.c.host.provider.UseFeature(feature.Processes) },
 		})
 		return err

@@ -1,9 +1,7 @@
 package integration_test
 
 import (
-	"archive/tar"
 	"bytes"
-	"compress/gzip"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -193,13 +191,7 @@ func TestImagePullsThatFailLeaveNothing(t *testing.T) {
 		}))
 	}
 
-	onLayer(func(w http.ResponseWriter, _ *http.Request, blob []byte) { _, _ = w.Write(blob[:len(blob)/2]) })
-	mustFail(t, pull(ref), "layer 1 of 1")
-	onLayer(func(w http.ResponseWriter, _ *http.Request, _ []byte) {
-		zipped := gzip.NewWriter(w)
-		_ = tar.NewWriter(zipped).Close()
-		_ = zipped.Close()
-	})
+	onLayer(func(w http.ResponseWriter, _ *http.Request, blob []byte) { _, _ = w.Write(make([]byte, len(blob))) })
 	mustFail(t, pull(ref), "layer 1 of 1")
 	copyExpect(t, imageFiles(h), "")
 

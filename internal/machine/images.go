@@ -28,7 +28,7 @@ func (m *Machine) retainImage() (err error) {
 	if err := m.host.useFeature(feature.Images); err != nil {
 		return err
 	}
-	m.image, m.releaseImage, err = m.host.images.Retain(m.allocation.Image)
+	m.image, m.releaseImage, err = m.host.images.Retain(m.allocation.Image, m.allocation.Rootfs.Layers)
 	return err
 }
 

@@ -35,7 +35,7 @@ func (r *resources) resolve(ctx context.Context, name string) (t template, relea
 		if t.image, release, err = r.acquireImage(ctx, name); err != nil {
 			return t, nil, err
 		}
-		t.rootfs, version = rootfs.Source{Layers: t.image.Layers, WorkingDir: t.image.Dir}, t.image.Digest
+		t.rootfs, version = rootfs.Source{Layers: t.image.Layers, WorkingDir: t.image.WorkingDir}, t.image.Digest
 	} else if t.rootfs, err = rootfs.Resolve(name); err != nil {
 		return t, nil, err
 	} else if name != "" {

@@ -86,7 +86,7 @@ func TestFormat1(t *testing.T) {
 		t.Errorf("the running jobs are %v", running)
 	}
 	images, err := image.Open(d.Private("images")).List()
-	if check(t, err); len(images) != 1 || images[0].Digest != web.Allocation.Image || images[0].Dir != "/srv" {
+	if check(t, err); len(images) != 1 || images[0].Digest != web.Allocation.Image || images[0].WorkingDir != "/srv" {
 		t.Errorf("the images are %+v", images)
 	}
 	ids, err := d.JobIDs()

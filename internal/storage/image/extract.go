@@ -4,227 +4,189 @@ import (
 	"archive/tar"
 	"bufio"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
+	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
+	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
-
-	"github.com/warden/warden/internal/kernel/idmap"
 )
 
 const (
 	maxLayerBytes   = 64 << 30
 	maxLayerEntries = 4_000_000
-
-	whiteoutPrefix = ".wh."
-	opaqueMarker   = ".wh..wh..opq"
 )
 
-// An extractor writes one layer. It reaches each entry's directory by
-// RESOLVE_IN_ROOT and never follows a link in an entry's own place, so no
-// layer can write outside root. Nothing else changes the tree meanwhile.
+// An extractor applies one layer to a tree that holds the layers beneath it.
+//
+// It resolves the links in an entry's directory as if the tree were the root,
+// and never follows a link in the entry's own place, so no layer can write
+// outside. Nothing else changes the tree meanwhile, so a resolved path stays safe.
 type extractor struct {
-	root   int
-	facts  layerFacts
+	ctx    context.Context
+	root   string
 	buffer []byte
+	// written holds the paths that this layer has made, and their parents. They
+	// are hashed because a layer may have millions.
+	written map[uint64]bool
+	seed    maphash.Seed
+	// devices holds the paths of the device nodes that were left out.
+	devices map[string]bool
+	// lowerLinks lists the names of lower files that have several, by inode. It
+	// is nil until a layer needs it, which few do.
+	lowerLinks map[uint64][]string
 }
 
-// extract makes dir from a layer's tar stream, which it reads to the very end.
-func extract(stream io.Reader, dir string) (layerFacts, error) {
-	if err := cmp.Or(os.Mkdir(dir, 0o755), os.Chmod(dir, 0o755)); err != nil {
-		return layerFacts{}, err
+func newExtractor(ctx context.Context, root *os.File) *extractor {
+	return &extractor{
+		ctx: ctx, root: fmt.Sprintf("/proc/self/fd/%d", root.Fd()), buffer: make([]byte, 128<<10),
+		written: map[uint64]bool{}, seed: maphash.MakeSeed(), devices: map[string]bool{},
 	}
-	root, err := os.Open(dir)
-	if err != nil {
-		return layerFacts{}, err
-	}
-	defer root.Close()
-	e := &extractor{root: int(root.Fd()), buffer: make([]byte, 128<<10)}
+}
 
-	buffered := bufio.NewReaderSize(stream, len(e.buffer))
+// extract applies a layer's tar stream, which it reads to the very end, to the
+// tree at root. It returns the size of the layer's files.
+func extract(ctx context.Context, stream io.Reader, root *os.File) (size uint64, err error) {
+	e := newExtractor(ctx, root)
+	buffered := bufio.NewReaderSize(contextReader{ctx, stream}, len(e.buffer))
 	entries := tar.NewReader(buffered)
 	for count := 0; ; count++ {
 		h, err := entries.Next()
 		if errors.Is(err, io.EOF) {
 			_, err = io.Copy(io.Discard, io.LimitReader(buffered, maxLayerBytes))
-			return e.facts, err
+			return size, err
 		} else if err != nil {
-			return e.facts, err
+			return 0, err
 		}
-		if e.facts.Size += uint64(h.Size); e.facts.Size > maxLayerBytes || count == maxLayerEntries {
-			return e.facts, fmt.Errorf("it passes %d GiB or %d files", maxLayerBytes>>30, maxLayerEntries)
+		if size += uint64(h.Size); size > maxLayerBytes || count == maxLayerEntries {
+			return 0, fmt.Errorf("it has more than %d GiB or %d files", maxLayerBytes>>30, maxLayerEntries)
 		}
-		if err := e.entry(h, entries); err != nil {
-			return e.facts, fmt.Errorf("unpack %.200q: %w", h.Name, err)
+		// The holes of a sparse entry are read without touching the stream.
+		if err := cmp.Or(ctx.Err(), e.apply(h, contextReader{ctx, entries})); err != nil {
+			if failed, ok := errors.AsType[*fs.PathError](err); ok && strings.HasPrefix(failed.Path, e.root) {
+				err = os.NewSyscallError(failed.Op, failed.Err) // Its path would mean nothing to a user.
+			}
+			return 0, fmt.Errorf("unpack %.200q: %w", h.Name, err)
 		}
 	}
 }
 
-// locate opens the directory of the named entry, making it if need be.
-func (e *extractor) locate(name string) (dir int, base string, err error) {
+func (e *extractor) apply(h *tar.Header, content io.Reader) error {
+	if h.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	dir, base, err := split(h.Name)
+	switch {
+	case err != nil:
+		return err
+	case strings.HasPrefix(base, whiteoutPrefix):
+		return e.whiteOut(dir, base)
+	case base == "" && h.Typeflag != tar.TypeDir:
+		return errors.New("the root must be a directory")
+	case base == "":
+		return nil // A container's root has the attributes of its writable layer.
+	}
+	if dir, err = securejoin.SecureJoin(e.root, dir); err != nil {
+		return err
+	}
+	if err := e.makeParent(dir, h); err != nil {
+		return err
+	}
+	target := path.Join(dir, base)
+	for p := target; p != e.root && !e.wrote(p); p = path.Dir(p) {
+		e.written[maphash.String(e.seed, p)] = true
+	}
+	return keepingTimes(dir, func() error { return e.create(target, h, content) })
+}
+
+func (e *extractor) wrote(p string) bool { return e.written[maphash.String(e.seed, p)] }
+
+// split cuts an entry's name into its directory and its last element, which is
+// empty for the root.
+func split(name string) (dir, base string, err error) {
 	if slices.Contains(strings.Split(name, "/"), "..") {
-		return -1, "", errors.New(`".." is not allowed`)
+		return "", "", errors.New(`".." is not allowed`)
 	}
-	name = path.Clean("./" + name)
-	dir, err = e.openDir(path.Dir(name))
-	return dir, path.Base(name), err
+	dir, base = path.Split(path.Clean("/" + name))
+	return dir, base, nil
 }
 
-func (e *extractor) openDir(name string) (int, error) {
-	how := &unix.OpenHow{Flags: unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS}
-	fd, err := unix.Openat2(e.root, name, how)
-	// A rename anywhere on the host makes the kernel doubt a ".." in a link.
-	for try := 0; errors.Is(err, unix.EAGAIN) && try < 1000; try++ {
-		fd, err = unix.Openat2(e.root, name, how)
+// makeParent makes a directory that the entry h implies, unless it exists.
+func (e *extractor) makeParent(dir string, h *tar.Header) error {
+	if dir == e.root || isDir(dir) {
+		return nil
 	}
-	if !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENOTDIR) || name == "." {
-		return fd, err
+	if err := e.makeParent(path.Dir(dir), h); err != nil {
+		return err
 	}
-	parent, err := e.openDir(path.Dir(name))
-	if err != nil {
-		return -1, err
-	}
-	defer unix.Close(parent)
-	if err := e.create(parent, path.Base(name), &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Now()}, nil); err != nil {
-		return -1, err
-	}
-	return unix.Openat2(e.root, name, how)
+	return keepingTimes(path.Dir(dir), func() error {
+		return e.create(dir, &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: h.ModTime}, nil)
+	})
 }
 
-func (e *extractor) entry(h *tar.Header, content io.Reader) error {
-	switch h.Typeflag {
-	case tar.TypeReg, tar.TypeGNUSparse, tar.TypeDir, tar.TypeSymlink, tar.TypeLink, tar.TypeFifo:
-	default:
-		return nil // a container gets its devices from the server
+// create puts the entry h in the place of whatever is at target. Only a
+// directory that meets a directory keeps what that holds.
+func (e *extractor) create(target string, h *tar.Header, content io.Reader) error {
+	switch {
+	case h.Typeflag == tar.TypeLink:
+		return e.link(target, h.Linkname)
+	case h.Typeflag == tar.TypeDir && isDir(target):
+		return setAttributes(target, h)
 	}
-	dir, base, err := e.locate(h.Name)
+	err := e.remove(target)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(dir)
-	switch hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix); {
-	case base == opaqueMarker && path.Dir(path.Clean("./"+h.Name)) == ".":
-		e.facts.Opaque = true
-		return nil
-	case base == opaqueMarker:
-		return markOpaque(dir, ".")
-	case isWhiteout:
-		return whiteOut(dir, hidden)
-	case base == "." && h.Typeflag != tar.TypeDir:
-		return errors.New("the root must be a directory")
-	default:
-		return e.create(dir, base, h, content)
-	}
-}
-
-func (e *extractor) create(dir int, name string, h *tar.Header, content io.Reader) error {
-	var old unix.Stat_t
-	exists := unix.Fstatat(dir, name, &old, unix.AT_SYMLINK_NOFOLLOW) == nil
-	if exists && h.Typeflag == tar.TypeDir && old.Mode&unix.S_IFMT == unix.S_IFDIR {
-		return setAttributes(dir, name, h)
-	}
-	if exists {
-		if err := os.RemoveAll(at(dir, name)); err != nil {
-			return err
-		}
-	}
-	var err error
 	switch h.Typeflag {
 	case tar.TypeDir:
-		// What it replaces hid the lower layers' directory, and so must it.
-		if err = unix.Mkdirat(dir, name, 0o700); err == nil && exists {
-			err = markOpaque(dir, name)
-		}
+		err = os.Mkdir(target, 0o700)
 	case tar.TypeSymlink:
-		err = unix.Symlinkat(h.Linkname, dir, name)
+		err = os.NewSyscallError("symlink", unix.Symlink(h.Linkname, target))
 	case tar.TypeFifo:
-		err = unix.Mkfifoat(dir, name, 0o600)
-	case tar.TypeLink:
-		return e.link(dir, name, h.Linkname)
+		err = os.NewSyscallError("mkfifo", unix.Mkfifo(target, 0o600))
+	case tar.TypeReg, tar.TypeCont, tar.TypeGNUSparse:
+		err = writeSparse(target, content, e.buffer)
+	case tar.TypeChar, tar.TypeBlock:
+		e.devices[target] = true // A container gets its devices from the server.
+		return nil
 	default:
-		err = e.writeFile(dir, name, content)
+		err = fmt.Errorf("its type, %q, is unknown", h.Typeflag)
 	}
 	if err != nil {
 		return err
 	}
-	return setAttributes(dir, name, h)
+	return setAttributes(target, h)
 }
 
-func (e *extractor) writeFile(dir int, name string, content io.Reader) error {
-	fd, err := unix.Openat(dir, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
-	if err != nil {
-		return err
-	}
-	f := os.NewFile(uintptr(fd), name)
-	_, err = io.CopyBuffer(struct{ io.Writer }{f}, content, e.buffer) // ReadFrom would allocate its own
-	return cmp.Or(err, f.Close())
-}
-
-func (e *extractor) link(dir int, name, target string) error {
-	targetDir, targetName, err := e.locate(target)
-	if err == nil {
-		defer unix.Close(targetDir)
-		err = unix.Linkat(targetDir, targetName, dir, name, 0)
-	}
-	if err != nil {
-		return fmt.Errorf("link to %.200q: %w", target, err)
-	}
-	return nil
-}
-
-// whiteOut hides a name in the lower layers, never in its own.
-func whiteOut(dir int, name string) error {
-	var own unix.Stat_t
-	switch {
-	case name == "" || name == "." || name == "..":
-		return errors.New("a whiteout of no file")
-	case unix.Fstatat(dir, name, &own, unix.AT_SYMLINK_NOFOLLOW) != nil:
-		return unix.Mknodat(dir, name, unix.S_IFCHR, 0)
-	case own.Mode&unix.S_IFMT == unix.S_IFDIR:
-		return markOpaque(dir, name)
-	default:
+func (e *extractor) remove(target string) error {
+	delete(e.devices, target)
+	if err := unix.Unlink(target); err == nil || errors.Is(err, unix.ENOENT) {
 		return nil
 	}
+	return os.RemoveAll(target)
 }
 
-func markOpaque(dir int, name string) error {
-	return unix.Lsetxattr(at(dir, name), "trusted.overlay.opaque", []byte("y"), 0)
+func isDir(p string) bool {
+	info, err := os.Lstat(p)
+	return err == nil && info.IsDir()
 }
 
-// setAttributes requires that the file is of the header's type.
-func setAttributes(dir int, name string, h *tar.Header) error {
-	if err := unix.Fchownat(dir, name, mappable(h.Uid), mappable(h.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return err
-	}
-	if h.Typeflag != tar.TypeSymlink {
-		if err := unix.Fchmodat(dir, name, uint32(h.Mode&0o7777), 0); err != nil {
-			return err
-		}
-	}
-	// Other attributes would be instructions to overlayfs or to the host's security modules.
-	for key, value := range h.PAXRecords {
-		if attr, ok := strings.CutPrefix(key, "SCHILY.xattr.user."); ok && !strings.HasPrefix(attr, "overlay.") {
-			_ = unix.Lsetxattr(at(dir, name), "user."+attr, []byte(value), 0) // not every file or filesystem takes them
-		}
-	}
-	modified := unix.NsecToTimespec(h.ModTime.UnixNano())
-	return unix.UtimesNanoAt(dir, name, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
+// A contextReader fails once its context has ended.
+type contextReader struct {
+	ctx context.Context
+	io.Reader
 }
 
-// mappable gives nobody the files of an id that no container has, which could
-// otherwise be neither changed nor deleted inside.
-func mappable(id int) int {
-	if id < 0 || id >= idmap.BlockSize {
-		return idmap.Nobody
+func (r contextReader) Read(b []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
 	}
-	return id
+	return r.Reader.Read(b)
 }
-
-// at names a file for calls that take no directory descriptor.
-func at(dir int, name string) string { return fmt.Sprintf("/proc/self/fd/%d/%s", dir, name) }

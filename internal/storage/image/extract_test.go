@@ -3,6 +3,7 @@ package image
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,6 +46,13 @@ func files(names ...string) []byte {
 	return tarOf(headers...)
 }
 
+func extractInto(dir string, layer []byte) error {
+	root := must(os.Open(dir))
+	defer root.Close()
+	_, err := extract(context.Background(), bytes.NewReader(layer), root)
+	return err
+}
+
 // listing names everything under dir but directories.
 func listing(dir string) string {
 	var names []string
@@ -58,8 +66,8 @@ func listing(dir string) string {
 }
 
 func TestExtractKeepsWhatALayerSays(t *testing.T) {
-	dir := t.TempDir() + "/fs"
-	_, err := extract(bytes.NewReader(tarOf(
+	dir := t.TempDir()
+	err := extractInto(dir, tarOf(
 		tar.Header{Typeflag: tar.TypeDir, Name: "usr/lib/", Mode: 0o1750, Uid: 33, Gid: 44},
 		tar.Header{Typeflag: tar.TypeSymlink, Name: "lib", Linkname: "/usr/lib", Uid: 5},
 		tar.Header{Typeflag: tar.TypeReg, Name: "lib/prog", Mode: 0o4755, Uid: 7, Gid: 1 << 20,
@@ -67,7 +75,9 @@ func TestExtractKeepsWhatALayerSays(t *testing.T) {
 		tar.Header{Typeflag: tar.TypeLink, Name: "same", Linkname: "usr/lib/prog"},
 		tar.Header{Typeflag: tar.TypeFifo, Name: "pipe", Mode: 0o600},
 		tar.Header{Typeflag: tar.TypeBlock, Name: "disk", Devmajor: 8},
-	)), dir)
+		tar.Header{Typeflag: tar.TypeLink, Name: "same-disk", Linkname: "disk"},
+		tar.Header{Typeflag: tar.TypeLink, Name: "same", Linkname: "same"},
+	))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -107,7 +117,10 @@ func TestNoLayerReachesOutside(t *testing.T) {
 		return tar.Header{Typeflag: kind, Name: name.Draw(t, "name"), Linkname: target.Draw(t, "target"), Mode: 0o777, Uid: 9}
 	})
 	rapid.Check(t, func(t *rapid.T) {
-		_, _ = extract(bytes.NewReader(tarOf(rapid.SliceOfN(entry, 2, 6).Draw(t, "entries")...)), dir+"/fs")
+		must(0, os.Mkdir(dir+"/fs", 0o755))
+		for range 2 {
+			_ = extractInto(dir+"/fs", tarOf(rapid.SliceOfN(entry, 1, 5).Draw(t, "entries")...))
+		}
 		if err := os.RemoveAll(dir + "/fs"); err != nil || state() != before {
 			t.Fatalf("outside went from %s to %s (%v)", before, state(), err)
 		}

@@ -33,14 +33,22 @@ type name struct {
 }
 
 type record struct {
-	// Layers holds the hex of each uncompressed layer's SHA-256, lowest first.
+	// Layers holds the ids of the layers, lowest first.
 	Layers []string `json:"layers"`
+	// Config is nil if the first release wrote the record. Env and Dir repeat
+	// the part of it that that release reads.
+	Config *Config  `json:"config,omitempty"`
 	Env    []string `json:"env"`
 	Dir    string   `json:"dir"`
 	Size   uint64   `json:"size"`
 	// PulledAt is when it was first stored.
 	PulledAt time.Time `json:"pulled_at"`
 }
+
+// replacedSuffix follows a digest in the key of the record that a later pull
+// replaced. The record stays while containers use its layers. It is among the
+// others because the first release deletes any layer that they do not name.
+const replacedSuffix = " (replaced)"
 
 func readIndex(dir string) (*index, error) {
 	var x index
@@ -60,9 +68,40 @@ func readIndex(dir string) (*index, error) {
 
 func (x *index) clone() *index { return &index{maps.Clone(x.Names), maps.Clone(x.Images)} }
 
-// equal needs no look into records: a digest fixes its own.
-func (x *index) equal(other *index) bool {
-	return maps.Equal(x.Names, other.Names) && maps.EqualFunc(x.Images, other.Images, func(record, record) bool { return true })
+// put records an image, unless the index has it as it is.
+func (x *index) put(digest string, r record) {
+	switch old, stored := x.Images[digest]; {
+	case stored && !slices.Equal(old.Layers, r.Layers):
+		x.Images[digest+replacedSuffix] = old
+	case old.Config != nil:
+		return
+	}
+	x.Images[digest] = r
+}
+
+// layers returns the ids of all the layers that the index names.
+func (x *index) layers() map[string]bool {
+	ids := map[string]bool{}
+	for _, r := range x.Images {
+		for _, id := range r.Layers {
+			ids[id] = true
+		}
+	}
+	return ids
+}
+
+func (x *index) digests() []string {
+	return slices.DeleteFunc(slices.Collect(maps.Keys(x.Images)), func(key string) bool { return strings.HasSuffix(key, replacedSuffix) })
+}
+
+// expand returns the one digest that begins with short, or "". Short needs at
+// least the 12 digits that "wardenctl image list" shows.
+func (x *index) expand(short string) string {
+	matches := slices.DeleteFunc(x.digests(), func(digest string) bool { return !strings.HasPrefix(digest, short) })
+	if len(short) < len("sha256:")+12 || len(matches) != 1 {
+		return ""
+	}
+	return matches[0]
 }
 
 func (x *index) named(digest string) bool {
@@ -84,13 +123,10 @@ func (x *index) namesOf(digest string) []name {
 	return names
 }
 
-// write replaces the index, after making the layers that it names durable.
+// write replaces the index. The layers that it names must be durable already.
 func (x *index) write(dir string) error {
 	text, err := json.Marshal(x)
-	if err != nil {
-		return err
-	}
-	if err = atomicfile.SyncPath(filepath.Join(dir, "layers")); err == nil {
+	if err == nil {
 		err = atomicfile.Write(filepath.Join(dir, indexFile), append(text, '\n'), atomicfile.SyncAll)
 	}
 	if err != nil {

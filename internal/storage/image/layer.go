@@ -13,11 +13,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/partial"
-	"golang.org/x/sys/unix"
 )
 
 // A layer's directory holds these two.
@@ -26,164 +23,168 @@ const (
 	factsFile  = "layer.json"
 )
 
-const reportInterval = 100 * time.Millisecond
+// unpackRules begins every chain of layer ids. Change it when layers come to be
+// unpacked differently: a pull then unpacks them anew instead of reusing them.
+const unpackRules = "2"
 
 type layerFacts struct {
 	Size uint64 `json:"size"`
-	// Opaque says that the layer hides all those beneath it.
-	Opaque bool `json:"opaque"`
+}
+
+// A layer is one of a pull's layers, on its way into the store.
+type layer struct {
+	blob
+	diffID v1.Hash
+	// id names it in the store. What a layer's links, implied parents and
+	// whiteouts mean depends on the layers beneath it, so id covers those too.
+	id     string
+	parent *layer
+	// stored is closed once the layer is in the store and facts is set.
+	stored chan struct{}
+	facts  layerFacts
+}
+
+// chain returns an image's layers, lowest first.
+func chain(blobs []blob, diffIDs []v1.Hash) (layers []*layer) {
+	var parent *layer
+	id := unpackRules
+	for i, diffID := range diffIDs {
+		sum := sha256.Sum256([]byte(id + " " + diffID.String()))
+		id = hex.EncodeToString(sum[:])
+		parent = &layer{blob: blobs[i], diffID: diffID, id: id, parent: parent, stored: make(chan struct{})}
+		layers = append(layers, parent)
+	}
+	return layers
 }
 
 // ensureLayer unpacks a layer unless the store has it. If another pull is at
 // work on it, it waits for that, and takes over should that fail.
-func (p *pull) ensureLayer(ctx context.Context, layer v1.Layer, diffID v1.Hash) (facts layerFacts, err error) {
-	progress := Progress{Layer: diffID.String()}
-	if !p.src.plain {
-		digest, digestErr := layer.Digest()
-		size, sizeErr := layer.Size()
-		if err := errors.Join(digestErr, sizeErr); err != nil {
-			return facts, err
-		}
-		progress = Progress{Layer: digest.String(), Total: uint64(max(size, 0))}
-	}
-	done, err := p.claim(ctx, diffID.Hex)
+func (p *pull) ensureLayer(ctx context.Context, l *layer) error {
+	done, err := p.claim(ctx, l.id)
 	if err != nil {
-		return facts, err
+		return err
 	}
 	defer done()
-
-	stored, err := os.ReadFile(filepath.Join(p.layerDir(diffID.Hex), factsFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return p.fetchLayer(&meter{Layer: layer, ctx: ctx, pull: p, progress: progress, hash: sha256.New()}, diffID)
-	} else if err != nil {
-		return facts, err
+	m := &meter{report: p.report, progress: Progress{Layer: cmp.Or(l.digest, l.diffID).String(), Total: uint64(max(l.size, 0))}}
+	text, err := os.ReadFile(filepath.Join(p.layerDir(l.id), factsFile))
+	cached := !errors.Is(err, fs.ErrNotExist)
+	if !cached {
+		err = p.fetchLayer(ctx, l, m)
+	} else if err == nil {
+		err = json.Unmarshal(text, &l.facts)
 	}
-	progress.Done, progress.Cached = progress.Total, true
-	p.report(progress)
-	return facts, json.Unmarshal(stored, &facts)
+	if err == nil {
+		// The layers above count on all those beneath being there.
+		err = l.awaitParent(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	close(l.stored)
+	m.finish(cached)
+	return nil
+}
+
+func (l *layer) awaitParent(ctx context.Context) error {
+	if l.parent == nil {
+		return nil
+	}
+	select {
+	case <-l.parent.stored:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // claim waits until no other pull is at work on the layer.
-func (p *pull) claim(ctx context.Context, id string) (done func(), err error) {
+func (s *Store) claim(ctx context.Context, id string) (done func(), err error) {
 	ours := make(chan struct{})
 	for {
-		p.mu.Lock()
-		theirs, busy := p.unpacking[id]
+		s.mu.Lock()
+		theirs, busy := s.unpacking[id]
 		if !busy {
-			p.unpacking[id] = ours
+			s.unpacking[id] = ours
 		}
-		p.mu.Unlock()
-		p.watchdog.Reset(stallTimeout)
+		s.mu.Unlock()
 		if !busy {
 			return func() {
-				p.mu.Lock()
-				defer p.mu.Unlock()
-				delete(p.unpacking, id)
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				delete(s.unpacking, id)
 				close(ours)
 			}, nil
 		}
 		select {
 		case <-theirs:
-		case <-time.After(stallTimeout / 2): // theirs has its own watchdog
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
 	}
 }
 
-func (p *pull) fetchLayer(m *meter, diffID v1.Hash) (facts layerFacts, err error) {
-	stream, err := m.open()
-	if err != nil {
-		return facts, err
-	}
-	defer stream.Close()
-	dir, err := os.MkdirTemp(p.tmpDir(), "")
-	if err != nil {
-		return facts, err
-	}
-	defer os.RemoveAll(dir)
-
-	content := sha256.New()
-	if facts, err = extract(io.TeeReader(stream, content), filepath.Join(dir, layerFiles)); err != nil {
-		return facts, err
-	}
-	if got := digestOf(content); got != diffID.String() {
-		return facts, fmt.Errorf("its content has the digest %s, want %s", got, diffID)
-	}
-	if got := digestOf(m.hash); got != m.progress.Layer {
-		return facts, fmt.Errorf("it has the digest %s, want %s", got, m.progress.Layer)
-	}
-	text, err := json.Marshal(facts)
-	if err != nil {
-		return facts, err
-	}
-	p.watchdog.Stop() // a slow disk is no stalled source
-	defer p.watchdog.Reset(stallTimeout)
-	if err := cmp.Or(os.WriteFile(filepath.Join(dir, factsFile), text, 0o600), syncFilesystem(dir)); err != nil {
-		return facts, err
-	}
-	if err := os.Rename(dir, p.layerDir(diffID.Hex)); err != nil {
-		return facts, err
-	}
-	m.progress.Total = m.progress.Done
-	p.report(m.progress)
-	return facts, nil
-}
-
-func digestOf(h hash.Hash) string { return "sha256:" + hex.EncodeToString(h.Sum(nil)) }
-
-// syncFilesystem costs far less than an fsync for each of a layer's files.
-func syncFilesystem(dir string) error {
-	f, err := os.Open(dir)
+// fetchLayer unpacks a layer under tmp/, and renames it into place once it is verified.
+func (p *pull) fetchLayer(ctx context.Context, l *layer, m *meter) error {
+	scratch, err := os.MkdirTemp(p.tmpDir(), "")
 	if err != nil {
 		return err
 	}
-	defer f.Close()
-	return unix.Syncfs(int(f.Fd()))
-}
-
-// A meter counts and hashes a layer's bytes as they come from their source.
-type meter struct {
-	v1.Layer
-	ctx      context.Context
-	pull     *pull
-	source   io.Reader
-	hash     hash.Hash
-	progress Progress
-	reported time.Time
-}
-
-// open returns the layer's tar stream.
-func (m *meter) open() (io.ReadCloser, error) {
-	if m.pull.src.plain {
-		return m.through(m.Uncompressed())
-	}
-	layer, err := partial.CompressedToLayer(m)
+	defer os.RemoveAll(scratch)
+	source, err := l.open(ctx, m)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return layer.Uncompressed()
+	defer source.Close()
+	if err := l.awaitParent(ctx); err != nil {
+		return err
+	}
+
+	dir := filepath.Join(scratch, "layer")
+	files := filepath.Join(dir, layerFiles)
+	if err := cmp.Or(os.Mkdir(dir, 0o700), os.Mkdir(files, 0o755), os.Chmod(files, 0o755)); err != nil {
+		return err
+	}
+	var lowers []string
+	for below := l.parent; below != nil; below = below.parent {
+		lowers = append(lowers, p.layerFiles(below.id))
+	}
+	root, err := openStacked(lowers, files, scratch)
+	if err != nil {
+		return err
+	}
+	if err := cmp.Or(blameImage(l.unpack(ctx, source, root)), root.Close()); err != nil {
+		return err
+	}
+	text, err := json.Marshal(l.facts)
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(dir, factsFile), text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(dir, p.layerDir(l.id))
 }
 
-// Compressed lets the library, which tells gzip from zstd, read through the meter.
-func (m *meter) Compressed() (io.ReadCloser, error) { return m.through(m.Layer.Compressed()) }
-
-func (m *meter) through(source io.ReadCloser, err error) (io.ReadCloser, error) {
-	m.source = source
-	return readCloser{m, source}, err
+// unpack applies the layer to the tree at root, and checks both its digests.
+func (l *layer) unpack(ctx context.Context, source io.Reader, root *os.File) error {
+	packed, plain := sha256.New(), sha256.New()
+	stream, _, err := decompress(io.TeeReader(contextReader{ctx, source}, packed))
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	if l.facts.Size, err = extract(ctx, io.TeeReader(stream, plain), root); err != nil {
+		return err
+	}
+	if got := digestOf(plain); got != l.diffID {
+		return fmt.Errorf("its content has the digest %s, want %s", got, l.diffID)
+	}
+	if got := digestOf(packed); got != cmp.Or(l.digest, got) {
+		return fmt.Errorf("it has the digest %s, want %s", got, l.digest)
+	}
+	return nil
 }
 
-func (m *meter) Read(b []byte) (int, error) {
-	if err := m.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := m.source.Read(b)
-	m.hash.Write(b[:n])
-	m.progress.Done += uint64(n)
-	if time.Since(m.reported) >= reportInterval && m.progress.Done != m.progress.Total {
-		m.pull.watchdog.Reset(stallTimeout)
-		m.pull.report(m.progress)
-		m.reported = time.Now()
-	}
-	return n, err
+func digestOf(h hash.Hash) v1.Hash {
+	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(h.Sum(nil))}
 }

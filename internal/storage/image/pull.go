@@ -1,43 +1,34 @@
 package image
 
 import (
-	"bytes"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"sync"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/storage/rootfs"
 )
 
-const (
-	maxLayers      = 256
-	parallelLayers = 3
-	// stallTimeout ends a pull whose source has gone quiet.
-	stallTimeout = 2 * time.Minute
-)
+// parallelLayers is how many layers are downloaded at once. They are unpacked in order.
+const parallelLayers = 3
 
-// Progress says how much of a layer has arrived. Total is 0 while it is unknown.
-type Progress struct {
-	Layer       string
-	Done, Total uint64
-	// Cached says that the store had the layer already.
-	Cached bool
-}
-
-// Pull stores the image that ref names now. Progress may be nil; it is called
-// by one goroutine at a time.
-func (s *Store) Pull(ctx context.Context, ref string, progress func(Progress)) (Image, error) {
-	src, err := parseReference(ref)
+// Pull stores the image that the reference names now. Progress may be nil; it
+// is called by one goroutine at a time.
+func (s *Store) Pull(ctx context.Context, text string, progress func(Progress)) (Image, error) {
+	ref, err := parseReference(text)
 	if err != nil {
 		return Image{}, err
 	}
-	img, err := s.pull(ctx, src, progress)
+	img, err := s.pull(ctx, ref, progress)
 	if err == nil {
-		s.releaser(img.Digest)()
+		s.releaser(img)()
 	}
 	return img, err
 }
@@ -45,168 +36,178 @@ func (s *Store) Pull(ctx context.Context, ref string, progress func(Progress)) (
 // A pull is one attempt to fetch an image.
 type pull struct {
 	*Store
-	src      source
-	watchdog *time.Timer
-	report   func(Progress)
+	ref    reference
+	report func(Progress)
 }
 
 // pull returns the image with one user added.
-func (s *Store) pull(ctx context.Context, src source, progress func(Progress)) (Image, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
+func (s *Store) pull(ctx context.Context, ref reference, progress func(Progress)) (Image, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var reporting sync.Mutex
-	p := &pull{Store: s, src: src, report: func(update Progress) {
+	p := &pull{Store: s, ref: ref, report: func(update Progress) {
 		if progress != nil {
 			reporting.Lock()
 			defer reporting.Unlock()
 			progress(update)
 		}
 	}}
-	p.watchdog = time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("nothing arrived for %s", stallTimeout)) })
-	defer p.watchdog.Stop()
-
 	img, err := p.run(ctx)
 	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
+		err = unavailable.Wrap(context.Cause(ctx))
 	}
 	if err != nil {
-		return Image{}, fmt.Errorf("pull %s: %w", src.reference, err)
+		return Image{}, fmt.Errorf("pull %s: %w", ref.text, err)
 	}
 	return img, nil
 }
 
 func (p *pull) run(ctx context.Context) (Image, error) {
-	remote, err := p.src.open(ctx)
-	if err != nil {
-		return Image{}, err
-	}
-	digest, config, err := p.describe(remote)
-	if err != nil {
-		return Image{}, err
-	}
-	layers, err := remote.Layers()
-	if err != nil {
-		return Image{}, err
-	}
-	diffIDs := config.RootFS.DiffIDs
-	if len(layers) != len(diffIDs) {
-		return Image{}, fmt.Errorf("the manifest has %d layers and the configuration %d", len(layers), len(diffIDs))
-	}
 	if err := p.makeDirs(); err != nil {
 		return Image{}, err
 	}
+	// Syncfs reports the write errors that came after its descriptor was opened.
+	filesystem, err := os.Open(p.dir)
+	if err != nil {
+		return Image{}, err
+	}
+	defer filesystem.Close()
 
-	defer p.hold(diffIDs)()
-	facts := make([]layerFacts, len(layers))
+	source, err := p.ref.open(ctx, p)
+	if err != nil {
+		return Image{}, blameImage(err)
+	}
+	config, err := source.parseConfig()
+	if err != nil {
+		return Image{}, blameImage(err)
+	}
+	layers := chain(source.layers, config.RootFS.DiffIDs)
+	r := record{Config: config.config(), Env: config.Config.Env, Dir: config.Config.WorkingDir}
+	for _, l := range layers {
+		r.Layers = append(r.Layers, l.id)
+	}
+	defer p.hold(r.Layers)()
+	if err := p.ensureLayers(ctx, layers); err != nil {
+		return Image{}, err
+	}
+	for _, l := range layers {
+		r.Size += l.facts.Size
+	}
+	if err := p.syncLayers(ctx, filesystem, r.Layers); err != nil {
+		return Image{}, fmt.Errorf("sync the layers: %w", err)
+	}
+	r.PulledAt = time.Now()
+	return p.commit(source.digest.String(), r)
+}
+
+// parseConfig returns the image's configuration, if this host can run it.
+func (c *contents) parseConfig() (*configFile, error) {
+	var config configFile
+	if err := json.Unmarshal(c.config, &config); err != nil {
+		return nil, fmt.Errorf("read the configuration: %w", err)
+	}
+	switch host, diffIDs := hostPlatform(), config.RootFS.DiffIDs; {
+	case host.rank(&config.Platform) == 0:
+		return nil, unsupported.Errorf("the image is for %.40q and this host is %s", config.String(), host)
+	case len(diffIDs) == 0 || len(diffIDs) > rootfs.MaxLayers:
+		return nil, fmt.Errorf("the image has %d layers, want 1 to %d", len(diffIDs), rootfs.MaxLayers)
+	case len(diffIDs) != len(c.layers):
+		return nil, fmt.Errorf("the manifest has %d layers and the configuration %d", len(c.layers), len(diffIDs))
+	case slices.ContainsFunc(diffIDs, func(h v1.Hash) bool { return h.Algorithm != "sha256" }):
+		return nil, unsupported.Errorf("the image has a layer whose digest is not SHA-256")
+	}
+	return &config, nil
+}
+
+// ensureLayers cannot deadlock, in one pull or between several: a layer waits
+// only for itself in another pull and for those beneath it, which started first.
+func (p *pull) ensureLayers(ctx context.Context, layers []*layer) error {
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelLayers)
-	for i, layer := range layers {
-		group.Go(func() (err error) {
-			if facts[i], err = p.ensureLayer(groupCtx, layer, diffIDs[i]); err != nil {
+	for i, l := range layers {
+		group.Go(func() error {
+			err := groupCtx.Err()
+			if err == nil {
+				err = p.ensureLayer(groupCtx, l)
+			}
+			if err != nil {
 				return fmt.Errorf("layer %d of %d: %w", i+1, len(layers), err)
 			}
 			return nil
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return Image{}, err
-	}
-	r := record{Env: config.Config.Env, Dir: config.Config.WorkingDir, PulledAt: time.Now()}
-	r.Layers, r.Size = stack(diffIDs, facts)
-	return p.commit(digest.String(), r)
+	return group.Wait()
 }
 
-// describe returns the image's digest and its checked configuration.
-func (p *pull) describe(img v1.Image) (v1.Hash, *v1.ConfigFile, error) {
-	digest, err := img.ConfigName()
-	if err == nil && !p.src.plain {
-		var manifest *v1.Manifest
-		if manifest, err = img.Manifest(); err == nil {
-			err = verify("the configuration", img.RawConfigFile, manifest.Config.Digest)
-		}
-		if err == nil {
-			digest, err = img.Digest()
-		}
+// syncLayers makes layers durable before the index names them. One syncfs costs
+// far less than an fsync for each file. Until then a power cut may damage a
+// layer, but Sweep deletes every layer that the index does not name.
+func (p *pull) syncLayers(ctx context.Context, filesystem *os.File, ids []string) error {
+	durable := false
+	if err := p.view(func(x *index) { durable = x.layers()[ids[len(ids)-1]] }); err != nil || durable {
+		return err
 	}
-	if err != nil {
-		return digest, nil, err
-	}
-	config, err := img.ConfigFile()
-	if err != nil {
-		return digest, nil, err
-	}
-	switch host, layers := hostPlatform(), config.RootFS.DiffIDs; {
-	case config.OS != "" && config.OS != host.OS, config.Architecture != "" && config.Architecture != host.Architecture:
-		err = fmt.Errorf("the image is for %.40q and this host is %s", config.OS+"/"+config.Architecture, host)
-	case len(layers) == 0 || len(layers) > maxLayers:
-		err = fmt.Errorf("the image has %d layers, want 1 to %d", len(layers), maxLayers)
-	case slices.ContainsFunc(layers, func(h v1.Hash) bool { return h.Algorithm != "sha256" }):
-		err = errors.New("the image has a layer whose digest is not SHA-256")
-	}
-	return digest, config, err
-}
-
-func verify(what string, read func() ([]byte, error), want v1.Hash) error {
-	content, err := read()
+	fd, err := unix.FcntlInt(filesystem.Fd(), unix.F_DUPFD_CLOEXEC, 0) // The call may outlive the pull.
 	if err != nil {
 		return err
 	}
-	got, _, err := v1.SHA256(bytes.NewReader(content))
-	if err == nil && got != want {
-		err = fmt.Errorf("%s has the digest %s, want %s", what, got, want)
-	}
+	_, err = interruptibly(ctx, func() (struct{}, error) {
+		defer unix.Close(fd)
+		return struct{}{}, unix.Syncfs(fd)
+	})
 	return err
 }
 
+// interruptibly returns when ctx ends, and leaves a call that cannot be
+// cancelled to finish by itself.
+func interruptibly[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return *new(T), ctx.Err()
+	}
+}
+
 // hold keeps layers from being discarded until the returned function is called.
-func (p *pull) hold(layers []v1.Hash) func() {
+func (p *pull) hold(ids []string) func() {
 	add := func(n int) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		for _, layer := range layers {
-			if p.pulling[layer.Hex] += n; p.pulling[layer.Hex] == 0 {
-				delete(p.pulling, layer.Hex)
+		for _, id := range ids {
+			if p.pulling[id] += n; p.pulling[id] == 0 {
+				delete(p.pulling, id)
 			}
 		}
 	}
 	add(1)
 	return func() {
 		add(-1)
-		_ = p.change(func(*index) error { return nil }) // what it misses, the next change discards
+		_ = p.change(func(*index) error { return nil }) // If this fails, the next change discards them.
 	}
-}
-
-// stack returns the layers to mount. Overlayfs refuses a directory twice, and
-// ignores the opaque mark on a layer's root, so both are settled here.
-func stack(diffIDs []v1.Hash, facts []layerFacts) (layers []string, size uint64) {
-	for i, id := range slices.Backward(diffIDs) {
-		if !slices.Contains(layers, id.Hex) {
-			layers = append(layers, id.Hex)
-			size += facts[i].Size
-		}
-		if facts[i].Opaque {
-			break
-		}
-	}
-	slices.Reverse(layers)
-	return layers, size
 }
 
 func (p *pull) commit(digest string, r record) (img Image, err error) {
 	counted := false
 	err = p.change(func(x *index) error {
-		if _, stored := x.Images[digest]; !stored {
-			x.Images[digest] = r
-		}
-		previous, n := x.Names[p.src.key], name{p.src.reference, digest, r.PulledAt}
-		x.Names[p.src.key] = n
-		p.users[digest]++
+		previous, n := x.Names[p.ref.key], name{p.ref.text, digest, r.PulledAt}
+		x.put(digest, r)
+		x.Names[p.ref.key] = n
+		img, counted = p.image(n, x.Images[digest]), true
+		p.users[img.version]++
+		p.dropIfUnneeded(x, digest)
 		p.dropIfUnneeded(x, previous.Digest)
-		img, counted = p.image(x, n), true
 		return nil
 	})
 	if err != nil && counted {
-		p.releaser(digest)()
+		p.releaser(img)()
 	}
 	return img, err
 }

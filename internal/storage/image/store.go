@@ -1,13 +1,12 @@
 // Package image keeps OCI images as directories that overlayfs can stack.
 //
-// A layer is unpacked under tmp/ and renamed into layers/ once it is verified
-// and on disk. An image exists from the moment that index.json names it.
+// A layer is unpacked under tmp/, through an overlay of the layers beneath it,
+// and renamed into layers/ once it is verified. An image exists from the moment
+// that index.json names it, which is after its layers are on disk.
 package image
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -20,44 +19,64 @@ import (
 	"github.com/warden/warden/internal/fault"
 )
 
-// ErrInUse is why an image that has been acquired cannot be removed.
-var ErrInUse = errors.New("in use")
-
 // An Image is a stored image.
 type Image struct {
 	Reference, Digest string
 	// Layers are directories with overlay whiteouts, lowest first.
 	Layers []string
-	Env    []string
-	Dir    string
+	// Config may hold only Env and WorkingDir. See CheckConfig.
+	Config
 	// Size is that of the unpacked files, counting shared layers in full.
 	Size     uint64
 	PulledAt time.Time
+
+	version       version
+	partialConfig bool
 }
 
-// Listed is an image and how many containers stand on it.
-type Listed struct {
-	Image
-	Users int
+// CheckConfig fails if the image was stored by the first release, which kept
+// only Env and WorkingDir. Call it before relying on the rest of Config.
+func (i Image) CheckConfig() error {
+	if !i.partialConfig {
+		return nil
+	}
+	return wrongState.New(fmt.Sprintf("image %q was stored by an older release, without its entrypoint and command", i.Reference),
+		`pull it again with "wardenctl image pull"`)
+}
+
+// A version is one unpacking of an image. Pulling an image again makes a second
+// if the rules of unpacking have changed.
+type version struct{ digest, topLayer string }
+
+func versionOf(digest string, r record) version {
+	if len(r.Layers) == 0 {
+		return version{}
+	}
+	return version{digest, r.Layers[len(r.Layers)-1]}
 }
 
 // A Store is safe for concurrent use. One process at a time may change its directory.
 type Store struct {
-	dir string
+	dir      string
+	patience patience
 
 	mu        sync.Mutex // guards the rest, and what is in layers/
 	index     *index     // nil until first needed
-	users     map[string]int
+	users     map[version]int
 	pulling   map[string]int           // layers that pulls in progress need
 	unpacking map[string]chan struct{} // closed when the attempt on a layer ends
 }
 
 // Open returns the store in dir, which the first pull makes.
 func Open(dir string) *Store {
-	return &Store{dir: dir, users: map[string]int{}, pulling: map[string]int{}, unpacking: map[string]chan struct{}{}}
+	return &Store{
+		dir: dir, patience: defaultPatience,
+		users: map[version]int{}, pulling: map[string]int{}, unpacking: map[string]chan struct{}{},
+	}
 }
 
-// Sweep clears what an interrupted pull or removal left. No pull may be running.
+// Sweep clears what an interrupted pull or removal left. It must run before the
+// first pull, which would otherwise trust a layer that a power cut has damaged.
 func (s *Store) Sweep() error {
 	if err := s.change(func(*index) error { return nil }); err != nil {
 		return err
@@ -67,92 +86,101 @@ func (s *Store) Sweep() error {
 
 // Acquire returns the stored image of that reference, or else pulls it. Its
 // layers stay until release is called.
-func (s *Store) Acquire(ctx context.Context, ref string) (img Image, release func(), err error) {
-	src, err := parseReference(ref)
+func (s *Store) Acquire(ctx context.Context, text string) (img Image, release func(), err error) {
+	ref, err := parseReference(text)
 	if err != nil {
 		return Image{}, nil, err
 	}
 	stored := false
 	err = s.view(func(x *index) {
 		var n name
-		if n, stored = x.Names[src.key]; stored {
-			img = s.image(x, n)
-			s.users[n.Digest]++
+		if n, stored = x.Names[ref.key]; stored {
+			img = s.image(n, x.Images[n.Digest])
+			s.users[img.version]++
 		}
 	})
 	if err == nil && !stored {
-		img, err = s.pull(ctx, src, nil)
+		img, err = s.pull(ctx, ref, nil)
 	}
 	if err != nil {
 		return Image{}, nil, err
 	}
-	return img, s.releaser(img.Digest), nil
+	return img, s.releaser(img), nil
 }
 
-// Retain is Acquire for a container that a restarted server takes up. It works
-// after the reference has moved on to another image. Retain for every
-// container before releasing for any.
-func (s *Store) Retain(digest string) (img Image, release func(), err error) {
+// Retain is Acquire for the digest and layers that a container has recorded. It
+// works after the reference has moved on, or the image was unpacked again. After
+// a restart, Retain for every container before releasing for any.
+func (s *Store) Retain(digest string, layers []string) (img Image, release func(), err error) {
 	stored := false
 	err = s.view(func(x *index) {
-		if _, stored = x.Images[digest]; stored {
-			img = s.image(x, x.namesOf(digest)[0])
-			s.users[digest]++
+		var r record
+		if r, stored = x.Images[digest]; !stored {
+			return
 		}
+		if replaced, ok := x.Images[digest+replacedSuffix]; ok && slices.EqualFunc(replaced.Layers, layers, isLayerDir) {
+			r.Layers, r.Size = replaced.Layers, replaced.Size
+		}
+		img = s.image(x.namesOf(digest)[0], r)
+		s.users[img.version]++
 	})
 	if err == nil && !stored {
-		err = fmt.Errorf("image %s not found", digest)
+		err = notFound.Errorf("image %s not found", digest)
 	}
 	if err != nil {
 		return Image{}, nil, err
 	}
-	return img, s.releaser(digest), nil
+	return img, s.releaser(img), nil
 }
 
-func (s *Store) releaser(digest string) func() {
+// isLayerDir ignores the path of the depot, which may have been renamed.
+func isLayerDir(id, dir string) bool { return filepath.Base(filepath.Dir(dir)) == id }
+
+func (s *Store) releaser(img Image) func() {
 	return sync.OnceFunc(func() {
 		s.mu.Lock()
-		s.users[digest]--
-		unneeded := s.users[digest] == 0 && !s.index.named(digest)
+		s.users[img.version]--
+		_, replaced := s.index.Images[img.Digest+replacedSuffix]
+		mayGo := s.users[img.version] == 0 && (replaced || !s.index.named(img.Digest))
 		s.mu.Unlock()
-		if unneeded {
+		if mayGo {
 			// If this fails the image stays listed, and can be removed by hand.
-			_ = s.change(func(x *index) error { s.dropIfUnneeded(x, digest); return nil })
+			_ = s.change(func(x *index) error { s.dropIfUnneeded(x, img.Digest); return nil })
 		}
 	})
 }
 
 // List returns the images in order of reference. One whose reference has moved
 // on is listed under its digest while containers use it.
-func (s *Store) List() (list []Listed, err error) {
+func (s *Store) List() (list []Image, err error) {
 	err = s.view(func(x *index) {
-		for digest := range x.Images {
+		for _, digest := range x.digests() {
 			for _, n := range x.namesOf(digest) {
-				list = append(list, Listed{s.image(x, n), s.users[digest]})
+				list = append(list, s.image(n, x.Images[digest]))
 			}
 		}
 	})
-	slices.SortFunc(list, func(a, b Listed) int { return strings.Compare(a.Reference, b.Reference) })
+	slices.SortFunc(list, func(a, b Image) int { return strings.Compare(a.Reference, b.Reference) })
 	return list, err
 }
 
 // Remove forgets a reference, or all references to a digest, and deletes the
 // layers that nothing else needs.
-func (s *Store) Remove(ref string) error {
+func (s *Store) Remove(text string) error {
 	return s.change(func(x *index) error {
-		digest, key := ref, ""
-		if _, isDigest := x.Images[ref]; !isDigest {
-			src, err := parseReference(ref)
+		digest, key := x.expand(text), ""
+		if !strings.HasPrefix(text, "sha256:") {
+			ref, err := parseReference(text)
 			if err != nil {
 				return err
 			}
-			digest, key = x.Names[src.key].Digest, src.key
+			digest, key = x.Names[ref.key].Digest, ref.key
 		}
 		if digest == "" {
-			return fault.New(fmt.Sprintf("image %q not found", ref), `"wardenctl image list" shows the stored images`)
+			return notFound.New(fmt.Sprintf("image %.200q not found", text), `"wardenctl image list" shows the stored images`)
 		}
-		if s.users[digest] > 0 {
-			return fault.Advise(fmt.Errorf("image %q is %w", ref, ErrInUse), "destroy the containers that stand on it first")
+		if s.inUse(x, digest) {
+			return fault.Advise(wrongState.Errorf("image %q is %w", text, ErrInUse), "destroy the containers that use it first")
 		}
 		maps.DeleteFunc(x.Names, func(k string, n name) bool { return k == key || key == "" && n.Digest == digest })
 		s.dropIfUnneeded(x, digest)
@@ -160,81 +188,29 @@ func (s *Store) Remove(ref string) error {
 	})
 }
 
+func (s *Store) inUse(x *index, digest string) bool {
+	return s.users[versionOf(digest, x.Images[digest])] > 0 || s.users[versionOf(digest, x.Images[digest+replacedSuffix])] > 0
+}
+
 func (s *Store) dropIfUnneeded(x *index, digest string) {
-	if s.users[digest] == 0 && !x.named(digest) {
+	if s.users[versionOf(digest, x.Images[digest+replacedSuffix])] == 0 {
+		delete(x.Images, digest+replacedSuffix)
+	}
+	if !s.inUse(x, digest) && !x.named(digest) {
 		delete(x.Images, digest)
 	}
 }
 
-func (s *Store) image(x *index, n name) Image {
-	r := x.Images[n.Digest]
-	img := Image{Reference: n.Reference, Digest: n.Digest, Env: r.Env, Dir: r.Dir, Size: r.Size, PulledAt: n.PulledAt}
+func (s *Store) image(n name, r record) Image {
+	img := Image{
+		Reference: n.Reference, Digest: n.Digest, Config: Config{Env: r.Env, WorkingDir: r.Dir}, Size: r.Size, PulledAt: n.PulledAt,
+		version: versionOf(n.Digest, r), partialConfig: r.Config == nil,
+	}
+	if r.Config != nil {
+		img.Config = *r.Config
+	}
 	for _, id := range r.Layers {
-		img.Layers = append(img.Layers, filepath.Join(s.layerDir(id), layerFiles))
+		img.Layers = append(img.Layers, s.layerFiles(id))
 	}
 	return img
-}
-
-func (s *Store) view(look func(*index)) (err error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.index == nil {
-		if s.index, err = readIndex(s.dir); err != nil {
-			return err
-		}
-	}
-	look(s.index)
-	return nil
-}
-
-// change edits a copy of the index under the lock, stores it, and deletes the
-// layers that are no longer needed.
-func (s *Store) change(edit func(*index) error) error {
-	var trash []string
-	var changeErr error
-	err := s.view(func(old *index) {
-		x := old.clone()
-		if changeErr = edit(x); changeErr == nil && !x.equal(old) {
-			changeErr = x.write(s.dir)
-		}
-		if changeErr == nil {
-			s.index = x
-			trash, changeErr = s.discardLayers()
-		}
-	})
-	for _, dir := range trash { // slow, so outside the lock
-		err = errors.Join(err, os.RemoveAll(dir))
-	}
-	return errors.Join(err, changeErr)
-}
-
-// discardLayers moves unneeded layers under tmp/, so that none is ever seen half deleted.
-func (s *Store) discardLayers() (trash []string, err error) {
-	needed := maps.Clone(s.pulling)
-	for _, r := range s.index.Images {
-		for _, id := range r.Layers {
-			needed[id]++
-		}
-	}
-	stored, _ := os.ReadDir(filepath.Join(s.dir, "layers"))
-	for _, entry := range stored {
-		if needed[entry.Name()] > 0 {
-			continue
-		}
-		dir := filepath.Join(s.tmpDir(), rand.Text())
-		if err := errors.Join(s.makeDirs(), os.Rename(s.layerDir(entry.Name()), dir)); err != nil {
-			return trash, err
-		}
-		trash = append(trash, dir)
-	}
-	return trash, nil
-}
-
-func (s *Store) layerDir(id string) string { return filepath.Join(s.dir, "layers", id) }
-
-func (s *Store) tmpDir() string { return filepath.Join(s.dir, "tmp") }
-
-// makeDirs keeps the host's users away from images' setuid programs.
-func (s *Store) makeDirs() error {
-	return errors.Join(os.MkdirAll(s.tmpDir(), 0o700), os.MkdirAll(filepath.Join(s.dir, "layers"), 0o700))
 }

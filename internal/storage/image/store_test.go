@@ -7,6 +7,8 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -20,6 +22,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/fault"
 )
 
 func must[T any](value T, err error) T {
@@ -48,37 +52,29 @@ func publish(t *testing.T, dir string, img v1.Image) string {
 	return "oci:" + dir
 }
 
-// mounted lists an image's files as the kernel stacks them.
-func mounted(t *testing.T, img Image) string {
+// stacked mounts an image's layers as a container's root does, and calls look with the result.
+func stacked(t *testing.T, img Image, look func(dir string)) {
 	t.Helper()
 	dir, lower := t.TempDir(), append([]string{t.TempDir()}, img.Layers...)
 	slices.Reverse(lower)
-	if err := unix.Mount("overlay", dir, "overlay", unix.MS_RDONLY, "lowerdir="+strings.Join(lower, ":")); err != nil {
+	if err := unix.Mount("overlay", dir, "overlay", unix.MS_RDONLY, "redirect_dir=follow,index=off,metacopy=off,lowerdir="+strings.Join(lower, ":")); err != nil {
 		t.Fatal(err)
 	}
 	defer func() { _ = unix.Unmount(dir, 0) }()
-	return listing(dir)
+	look(dir)
+}
+
+// mounted lists an image's files as the kernel stacks them.
+func mounted(t *testing.T, img Image) (names string) {
+	t.Helper()
+	stacked(t, img, func(dir string) { names = listing(dir) })
+	return names
 }
 
 func storedLayers(s *Store) int {
 	layers, _ := os.ReadDir(filepath.Join(s.dir, "layers"))
 	partial, _ := os.ReadDir(s.tmpDir())
 	return len(layers) + len(partial)
-}
-
-func TestLayersStack(t *testing.T) {
-	base := files("a", "d/old", "e/old", "f/old")
-	for want, layers := range map[string][][]byte{
-		"d/new e/new f/old":   {base, files(".wh.a", "d/new", "d/.wh..wh..opq", ".wh.e", "e/new")},
-		"a d/new e/old f":     {base, files("d/new", ".wh.d", "f")},
-		"b c":                 {base, files("b", ".wh..wh..opq"), files("c")},
-		"a d/old e/old f/old": {base, files(".wh.a"), base},
-	} {
-		img := must(Open(t.TempDir()).Pull(t.Context(), publish(t, t.TempDir(), imageOf(layers...)), nil))
-		if got := mounted(t, img); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-	}
 }
 
 func TestSharedLayersAreUnpackedOnceAndOutliveOneImage(t *testing.T) {
@@ -102,7 +98,7 @@ func TestSharedLayersAreUnpackedOnceAndOutliveOneImage(t *testing.T) {
 	if err := s.Remove(refs[0]); err != nil {
 		t.Fatal(err)
 	}
-	if left := must(Open(s.dir).List()); len(left) != 1 || mounted(t, left[0].Image) != "base two" || storedLayers(s) != 2 {
+	if left := must(Open(s.dir).List()); len(left) != 1 || mounted(t, left[0]) != "base two" || storedLayers(s) != 2 {
 		t.Errorf("left %+v with %d layers", left, storedLayers(s))
 	}
 }
@@ -114,7 +110,7 @@ func TestImageInUseOutlivesItsReference(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := s.Remove(ref); !errors.Is(err, ErrInUse) {
+	if err := s.Remove(ref); !errors.Is(err, ErrInUse) || fault.ClassOf(err) != wrongState {
 		t.Errorf("Remove gives %v", err)
 	}
 	must(s.Pull(t.Context(), publish(t, dir, imageOf(files("new"))), nil))
@@ -123,7 +119,7 @@ func TestImageInUseOutlivesItsReference(t *testing.T) {
 	if err := s.Sweep(); err != nil {
 		t.Fatal(err)
 	}
-	retained, release, err := s.Retain(old.Digest)
+	retained, release, err := s.Retain(old.Digest, old.Layers)
 	if err != nil || mounted(t, retained) != "old" || len(must(s.List())) != 2 {
 		t.Fatalf("Retain gives %+v, %v", retained, err)
 	}
@@ -152,16 +148,22 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 		"unexpected EOF":                   {good, top, string(files("b")[:512])},
 		"the configuration has the digest": {good, blob(must(good.ConfigName())), "{}"},
 		`".." is not allowed`:              {img: imageOf(files("a"), files("../../escape"))},
+		`link to "absent"`:                 {img: imageOf(files("a"), tarOf(hardLink("b", "absent")))},
+		`/v9"`:                             {img: reconfigured(func(c *v1.ConfigFile) { c.OS, c.Architecture, c.Variant = "linux", runtime.GOARCH, "v9" })},
 		"has 0 layers":                     {img: empty.Image},
-		`is for "windows/`:                 {img: reconfigured(func(c *v1.ConfigFile) { c.OS = "windows" })},
+		`is for "windows`:                 {img: reconfigured(func(c *v1.ConfigFile) { c.OS = "windows" })},
 	} {
 		s, dir := Open(t.TempDir()), t.TempDir()
 		ref := publish(t, dir, c.img)
 		if c.file != "" {
 			must(0, os.WriteFile(filepath.Join(dir, c.file), []byte(c.content), 0o644))
 		}
-		if _, err := s.Pull(t.Context(), ref, nil); err == nil || !strings.Contains(err.Error(), want) || listing(s.dir) != "" {
+		_, err := s.Pull(t.Context(), ref, nil)
+		if err == nil || !strings.Contains(err.Error(), want) || listing(s.dir) != "" {
 			t.Errorf("got %v and the files %q, want %q and none", err, listing(s.dir), want)
+		}
+		if class := fault.ClassOf(err); class != invalid && class != unsupported {
+			t.Errorf("%v is of the class %v", err, class)
 		}
 	}
 }
@@ -175,29 +177,35 @@ func TestCancelledPullLeavesNothing(t *testing.T) {
 	}
 }
 
-func TestLayoutWithSeveralTags(t *testing.T) {
-	s, dir := Open(t.TempDir()), t.TempDir()
-	path := must(layout.Write(dir, empty.Index))
-	foreign := mutate.IndexAddendum{Add: imageOf(files("foreign")), Descriptor: v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: "vax"}}}
-	native := mutate.IndexAddendum{Add: imageOf(files("native")), Descriptor: v1.Descriptor{Platform: new(hostPlatform())}}
-	must(0, path.AppendImage(imageOf(files("one")), layout.WithAnnotations(map[string]string{tagAnnotation: "v1"})))
-	must(0, path.AppendIndex(mutate.AppendManifests(empty.Index, foreign, native), layout.WithAnnotations(map[string]string{tagAnnotation: "v2"})))
-
-	if _, err := s.Pull(t.Context(), "oci:"+dir, nil); err == nil || !strings.Contains(err.Error(), `["v1" "v2"]`) {
-		t.Errorf("with no tag: %v", err)
+func TestRemoveTakesTheDigestThatIsListed(t *testing.T) {
+	s := Open(t.TempDir())
+	img := must(s.Pull(t.Context(), publish(t, t.TempDir(), imageOf(files("a"))), nil))
+	for _, text := range []string{"sha256:", img.Digest[:10], "sha256:000000000000", "oci:/absent"} {
+		if err := s.Remove(text); fault.ClassOf(err) != notFound {
+			t.Errorf("Remove(%q) gives %v", text, err)
+		}
 	}
-	if got := mounted(t, must(s.Pull(t.Context(), "oci:"+dir+":v2", nil))); got != "native" {
-		t.Errorf("v2 holds %s", got)
+	if err := s.Remove(img.Digest[:19]); err != nil || storedLayers(s) != 0 {
+		t.Errorf("got %v and %d layers", err, storedLayers(s))
 	}
 }
 
-func TestReferences(t *testing.T) {
-	if short, long := must(parseReference("docker://debian")), must(parseReference("docker://docker.io/library/debian:latest")); short.key != long.key {
-		t.Errorf("%s and %s differ", short.key, long.key)
+func TestConfigIsKept(t *testing.T) {
+	s, dir, layer := Open(t.TempDir()), t.TempDir(), files("a")
+	diffID, _, _ := v1.SHA256(bytes.NewReader(layer))
+	saveArchive(t, dir+"/saved.tar", map[string][]byte{
+		"manifest.json": []byte(`[{"Config": "c", "Layers": ["l"]}]`), "l": layer,
+		"c": []byte(`{"rootfs": {"diff_ids": ["` + diffID.String() + `"]}, "config": {
+			"Entrypoint": ["entry.sh"], "Cmd": ["db", "-v"], "User": "db:db", "Env": ["A=b"], "WorkingDir": "/srv", "StopSignal": "SIGINT",
+			"Healthcheck": {"Test": ["CMD", "ready"], "Interval": 5, "Timeout": 4, "StartPeriod": 3, "StartInterval": 2, "Retries": 1},
+			"Volumes": {"/b": {}, "/a": {}}, "ExposedPorts": {"80/tcp": {}, "53/udp": {}}}}`),
+	})
+	must(s.Pull(t.Context(), "docker-archive:"+dir+"/saved.tar", nil))
+	want := Config{
+		Entrypoint: []string{"entry.sh"}, Cmd: []string{"db", "-v"}, User: "db:db", Env: []string{"A=b"}, WorkingDir: "/srv", StopSignal: "SIGINT",
+		Healthcheck: &Healthcheck{[]string{"CMD", "ready"}, 5, 4, 3, 2, 1}, Volumes: []string{"/a", "/b"}, ExposedPorts: []string{"53/udp", "80/tcp"},
 	}
-	for _, ref := range []string{"", "debian:12", "docker://", "docker://UPPER case", "oci:", "/a/dir"} {
-		if _, err := parseReference(ref); err == nil {
-			t.Errorf("%q is accepted", ref)
-		}
+	if img := must(Open(s.dir).List())[0]; !reflect.DeepEqual(img.Config, want) || img.CheckConfig() != nil {
+		t.Errorf("got %+v (%v)", img.Config, img.CheckConfig())
 	}
 }

@@ -59,7 +59,7 @@ func Open(o Options) (_ *Tree, err error) {
 	}()
 	layers, grafts := o.Source.Layers, []string(nil)
 	if len(layers) > MaxLayers {
-		return nil, fmt.Errorf("rootfs has %d layers; the limit is %d", len(layers), MaxLayers)
+		return nil, fault.Invalid.Of(fault.Image).Errorf("rootfs has %d layers; the limit is %d", len(layers), MaxLayers)
 	}
 	if len(layers) == 0 {
 		skeleton, err := o.Builtin.skeleton()
@@ -92,7 +92,7 @@ func cloneLayers(dirs []string) ([]mount.Detached, error) {
 	for _, dir := range dirs {
 		layer, err := mount.Clone(dir, mount.ReadOnly|mount.NoDevice)
 		if errors.Is(err, fs.ErrNotExist) {
-			err = fmt.Errorf("rootfs %s not found", dir)
+			err = fault.NotFound.Of(fault.File).Errorf("rootfs %s not found", dir)
 		}
 		if err != nil {
 			return layers, err
@@ -184,7 +184,7 @@ func (t *Tree) mountWritable(target, dir, lowers string) error {
 	err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV,
 		"lowerdir="+lowers+",upperdir="+upper+",workdir="+work+",volatile,redirect_dir=on,index=off,metacopy=off")
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENODEV) {
-		return fault.Advise(err, "the kernel needs overlayfs, and the depot must be on a local filesystem outside the rootfs; dmesg has the reason")
+		return fault.Advise(fault.Unsupported.Wrap(err), "the kernel needs overlayfs, and the depot must be on a local filesystem outside the rootfs; dmesg has the reason")
 	}
 	return err
 }
