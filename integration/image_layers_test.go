@@ -3,6 +3,7 @@ package integration_test
 import (
 	"archive/tar"
 	"bytes"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,10 +45,16 @@ func shellOnImage(t *testing.T, h *harness.Host, base v1.Image, workingDir strin
 func TestImageLayersBuildOnEachOther(t *testing.T) {
 	h := harness.Start(t, onBusybox(t))
 	base := imageOn(t, h, nil, "mkdir -p tmp opt/real old; chmod 1777 tmp; ln -s real opt/bin; echo lower >old/f; touch -d @1000 opt/real")
-	const netBindService = "\x01\x00\x00\x02\x00\x04\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	// Both attributes name the user 100000, whom no container has.
+	const user = "\xa0\x86\x01\x00"
+	attributes := map[string]string{
+		"SCHILY.xattr.security.capability": "\x01\x00\x00\x03\x00\x04" + strings.Repeat("\x00", 14) + user,
+		"SCHILY.xattr.system.posix_acl_access": "\x02\x00\x00\x00\x01\x00\x07\x00none\x02\x00\x04\x00" + user +
+			"\x04\x00\x05\x00none\x10\x00\x05\x00none\x20\x00\x05\x00none",
+	}
 	sh := shellOnImage(t, h, base, "/tmp/made/here", layerOfEntries(t,
 		tar.Header{Name: "tmp/x"},
-		tar.Header{Name: "opt/bin/tool", Mode: 0o755, ModTime: time.Unix(2000, 0), PAXRecords: map[string]string{"SCHILY.xattr.security.capability": netBindService}},
+		tar.Header{Name: "opt/bin/tool", Mode: 0o755, ModTime: time.Unix(2000, 0), PAXRecords: attributes},
 		tar.Header{Name: "linked", Typeflag: tar.TypeLink, Linkname: "old/f"},
 	), layerOfEntries(t,
 		tar.Header{Name: "old", Typeflag: tar.TypeSymlink, Linkname: "opt"},
@@ -55,6 +62,6 @@ func TestImageLayersBuildOnEachOther(t *testing.T) {
 	))
 	copyExpect(t, sh("stat -c %a /tmp; readlink /opt/bin; readlink /old; stat -c %Y /opt/real /opt/real/tool; cat /linked"), "1777\nreal\nopt\n1000\n2000\nlower\n")
 	copyExpect(t, sh("pwd; stat -c '%a %U' . .."), "/tmp/made/here\n755 root\n755 root\n")
-	// A file with capabilities can be copied up through the id map.
+	// A file with capabilities and an ACL can be copied up through the id map.
 	copyExpect(t, sh("echo echo ran >>/opt/real/tool; /opt/real/tool"), "ran\n")
 }

@@ -3,6 +3,7 @@ package image
 import (
 	"archive/tar"
 	"cmp"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/kernel/idmap"
+)
+
+const (
+	capabilityXattr = "security.capability"
+	accessACLXattr  = "system.posix_acl_access"
+	defaultACLXattr = "system.posix_acl_default"
 )
 
 // setAttributes requires that the file is of the header's type. The order
@@ -68,7 +75,7 @@ func setXattrs(file string, h *tar.Header) error {
 			continue
 		}
 		// A FIFO takes no user attributes, and some filesystems take none at all.
-		if err := unix.Lsetxattr(file, name, []byte(value), 0); err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.ENOTSUP) {
+		if err := unix.Lsetxattr(file, name, withMappableIDs(name, []byte(value)), 0); err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, unix.ENOTSUP) {
 			return fmt.Errorf("set the attribute %.200q: %w", name, err)
 		}
 	}
@@ -79,11 +86,30 @@ func setXattrs(file string, h *tar.Header) error {
 // or to the host's security modules.
 func keepsXattr(name string) bool {
 	switch name {
-	case "security.capability", "system.posix_acl_access", "system.posix_acl_default":
+	case capabilityXattr, accessACLXattr, defaultACLXattr:
 		return true
 	default:
 		return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
 	}
+}
+
+// withMappableIDs rewrites the ids in an attribute that no container has.
+// Overlayfs could not copy the attribute, so the file could never be changed.
+func withMappableIDs(name string, value []byte) []byte {
+	switch name {
+	case capabilityXattr:
+		// Revision 3 ends in the id of the root user of whoever built the image.
+		if len(value) == 24 {
+			clear(value[20:])
+		}
+	case accessACLXattr, defaultACLXattr:
+		// After a version come entries of a tag, permissions and an id. The kernel
+		// ignores the id where the tag needs none.
+		for at := 8; at+4 <= len(value); at += 8 {
+			binary.LittleEndian.PutUint32(value[at:], uint32(mappable(int(binary.LittleEndian.Uint32(value[at:])))))
+		}
+	}
+	return value
 }
 
 // keepingTimes restores a directory's times after a change to its entries.

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/rootfs"
 )
 
@@ -54,7 +55,9 @@ func (s *Store) pull(ctx context.Context, ref reference, progress func(Progress)
 	}}
 	img, err := p.run(ctx)
 	if err != nil && ctx.Err() != nil {
-		err = unavailable.Wrap(context.Cause(ctx))
+		if err = context.Cause(ctx); fault.ClassOf(err).Kind == fault.Internal {
+			err = unavailable.Wrap(err)
+		}
 	}
 	if err != nil {
 		return Image{}, fmt.Errorf("pull %s: %w", ref.text, err)
