@@ -151,7 +151,7 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 		`link to "absent"`:                 {img: imageOf(files("a"), tarOf(hardLink("b", "absent")))},
 		`/v9"`:                             {img: reconfigured(func(c *v1.ConfigFile) { c.OS, c.Architecture, c.Variant = "linux", runtime.GOARCH, "v9" })},
 		"has 0 layers":                     {img: empty.Image},
-		`is for "windows`:                 {img: reconfigured(func(c *v1.ConfigFile) { c.OS = "windows" })},
+		`is for "windows`:                  {img: reconfigured(func(c *v1.ConfigFile) { c.OS = "windows" })},
 	} {
 		s, dir := Open(t.TempDir()), t.TempDir()
 		ref := publish(t, dir, c.img)
