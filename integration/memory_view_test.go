@@ -10,13 +10,14 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-// memoryViewScript prints the memory in KiB as /proc/meminfo, free and the size of /dev/shm give it.
+// memoryViewScript prints the memory in KiB as /proc/meminfo, free, sysinfo and
+// the size of /dev/shm give it. Under a limit, sysinfo has one page more.
 const memoryViewScript = `awk '/^MemTotal/ {print $2}' /proc/meminfo; free -k | awk '/^Mem/ {print $2}'
-	df -k --output=size /dev/shm | tail -1 | tr -d ' '`
+	echo $(( ($(getconf _PHYS_PAGES) - 1) * $(getconf PAGE_SIZE) / 1024 )); df -k --output=size /dev/shm | tail -1 | tr -d ' '`
 
 func memoryViewExpect(t *testing.T, c *harness.Container, bytes uint64) {
 	t.Helper()
-	rootfsExpect(t, c.Run(memoryViewScript), fmt.Sprintf("%d\n%[1]d\n%[1]d", bytes>>10))
+	rootfsExpect(t, c.Run(memoryViewScript), fmt.Sprintf("%d\n%[1]d\n%[1]d\n%[1]d", bytes>>10))
 	rootfsExpect(t, c.Run(`cd /sys/fs/cgroup; cat memory.max || cat memory/memory.limit_in_bytes`), fmt.Sprint(bytes))
 }
 

@@ -13,7 +13,7 @@ import (
 // The JVM is the host's, so this also shows that it finds its configuration.
 func TestRuntimesJavaFitsItsLimits(t *testing.T) {
 	c := harness.Start(t).Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(256 * limitsMiB)), CpuCores: new(1.0)}})
-	got := c.Run(`java -XshowSettings:system -XX:+PrintFlagsFinal -version 2>&1 | tr -s ' '`)
+	got := c.Run(`java -XshowSettings:system -XX:+PrintFlagsFinal -version 2>&1 | tr -s ' ' | grep -E 'Limit: |CPU Count| MaxHeapSize'`)
 	for _, want := range []string{"Memory Limit: 256.00M", "Effective CPU Count: 1\n", " MaxHeapSize = 132120576 "} {
 		if !strings.Contains(got.Stdout, want) {
 			t.Errorf("the JVM does not report %q: %v", want, got)

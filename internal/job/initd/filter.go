@@ -21,7 +21,7 @@ func (d *daemon) confine(filter []byte) error {
 	if errno != 0 {
 		return errno
 	}
-	return d.poller.watch(listener, unix.EPOLLIN, func() { answerSocketcall(listener) })
+	return d.poller.watch(listener, unix.EPOLLIN, func() { answerCall(listener) })
 }
 
 // loadFilter makes two calls on one thread: no_new_privs belongs to a thread

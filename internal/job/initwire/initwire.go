@@ -12,6 +12,11 @@ const ControlFD = 3
 // container's pids limit.
 const Threads = 6
 
+// DirectSysinfo, as a second argument of sysinfo, which has only one, makes the
+// seccomp filter pass the call to the kernel. Init answers all other such calls,
+// and would wait for itself without this.
+const DirectSysinfo = 0x77617264
+
 // MaxMessage bounds an encoded message. Anything bulky travels in a memfd.
 const MaxMessage = 4096
 

@@ -20,7 +20,7 @@ const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 var capabilities = []string{
 	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
 	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
-	// Init needs this one to read the arguments of socketcall. It passes it to no job.
+	// Init needs this one to answer the calls that seccomp hands it. It passes it to no job.
 	"CAP_SYS_PTRACE",
 }
 

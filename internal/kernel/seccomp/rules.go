@@ -1,6 +1,10 @@
 package seccomp
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/job/initwire"
+)
 
 // absent stands for a call that an ABI does not have.
 const absent = -1
@@ -16,6 +20,8 @@ type rule struct {
 	// If one of these is set, the rule applies only when its first argument
 	// has one of the flags, or equals the value.
 	flags, value uint32
+	// If bypass is set, a call with that second argument is allowed.
+	bypass uint32
 }
 
 // socketcallSocket is SYS_SOCKET in linux/net.h.
@@ -36,6 +42,9 @@ var rules = [...]rule{
 	{native: unix.SYS_SOCKET, i386: 359, value: unix.AF_VSOCK, errno: unix.EAFNOSUPPORT},
 	{native: unix.SYS_SOCKET, i386: 359, value: unix.AF_ALG, errno: unix.EAFNOSUPPORT},
 	{native: absent, i386: 102, value: socketcallSocket, toInit: true},
+
+	// The kernel would report the host's memory, and init reports the limit.
+	{native: unix.SYS_SYSINFO, i386: absent, toInit: true, bypass: initwire.DirectSysinfo},
 
 	// io_uring makes calls that no filter sees.
 	{native: unix.SYS_IO_URING_SETUP, i386: 425, errno: unix.ENOSYS},

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -14,9 +15,10 @@ import (
 // Offsets in struct seccomp_data. The supported machines are little-endian, so
 // an argument begins with its low half.
 const (
-	numberOffset   = 0
-	archOffset     = 4
-	firstArgOffset = 16
+	numberOffset    = 0
+	archOffset      = 4
+	firstArgOffset  = 16
+	secondArgOffset = 24
 )
 
 // x32Bit marks a call of the x32 ABI, which shares amd64's audit arch.
@@ -60,6 +62,8 @@ func refusals(number func(rule) int) program {
 			body = program{verdict(unix.SECCOMP_RET_USER_NOTIF)}
 		}
 		switch {
+		case r.bypass != 0:
+			body = slices.Concat(program{load(secondArgOffset)}, when(unix.BPF_JEQ, r.bypass, verdict(unix.SECCOMP_RET_ALLOW)), body)
 		case r.flags != 0:
 			body = onFirstArg(when(unix.BPF_JSET, r.flags, body...))
 		case r.value != 0:

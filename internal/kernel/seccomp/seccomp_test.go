@@ -51,6 +51,7 @@ func TestFilter(t *testing.T) {
 		{"TCP socket", native, unix.SYS_SOCKET, unix.AF_INET, allow},
 		{"vsock", native, unix.SYS_SOCKET, unix.AF_VSOCK, noFamily},
 		{"AF_ALG", native, unix.SYS_SOCKET, unix.AF_ALG, noFamily},
+		{"sysinfo", native, unix.SYS_SYSINFO, 0, unix.SECCOMP_RET_USER_NOTIF},
 		{"keyctl", native, unix.SYS_KEYCTL, 0, eperm},
 		{"another ABI", unix.AUDIT_ARCH_ARM, 3, 0, kill},
 	}
