@@ -18,7 +18,7 @@ type siginfo struct {
 }
 
 // termPipe is the descriptor that the handler writes to.
-var termPipe int32
+var termPipe int32 //nolint:unused // Only the assembly reads it.
 
 // fromHost reports whether the sender is outside the container. The kernel then
 // gives pid 0, and no process can forge that with the code of kill(2). A signal
