@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bufio"
 	"errors"
 	"math"
 	"net"
@@ -12,7 +13,9 @@ import (
 
 // A conn belongs to one exchange at a time, or is idle.
 type conn struct {
-	socket   net.Conn
+	socket net.Conn
+	// frames reads from buffered, and adds no buffer of its own to one.
+	buffered *bufio.Reader
 	frames   *proto.Reader
 	hello    *proto.HelloResponse // nil if the server does not know Hello
 	features compat.Features      // what both sides speak
@@ -22,7 +25,8 @@ type conn struct {
 func newConn(socket net.Conn) *conn {
 	// Replies have no limit here, because a Link carries all of a job's output, and
 	// only the server knows its job_output_limit.
-	return &conn{socket: socket, frames: proto.NewReader(socket, math.MaxInt32)}
+	buffered := bufio.NewReader(socket)
+	return &conn{socket: socket, buffered: buffered, frames: proto.NewReader(buffered, math.MaxInt32)}
 }
 
 func (cn *conn) close() { _ = cn.socket.Close() } // nothing is buffered that could be lost

@@ -2,6 +2,7 @@ package container
 
 import (
 	"context"
+	"net"
 	"net/netip"
 	"os"
 	"time"
@@ -26,6 +27,7 @@ type kernelSide interface {
 	OpenRoot() (root *os.File, done func(), err error)
 	ExpectWrites()
 	CommitWrites()
+	Dial(ctx context.Context, port uint16) (*net.TCPConn, error)
 	Observe(machine.Handlers) (alive bool)
 	Detach()
 	Discard() <-chan struct{}

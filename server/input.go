@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bufio"
 	"errors"
 	"io"
 	"sync/atomic"
@@ -19,7 +20,9 @@ const requestWeight = 2
 type input struct {
 	connection *connection
 	buffer     *readAhead
-	frames     *proto.Reader
+	// frames reads from buffered, and adds no buffer of its own to one.
+	buffered *bufio.Reader
+	frames   *proto.Reader
 	// charged is what the request that is being read or served holds of the budget.
 	charged int
 	// drainPatience is how long Read waits for input once a drain has begun.
@@ -31,15 +34,27 @@ type input struct {
 
 func newInput(c *connection) *input {
 	in := &input{connection: c, buffer: newReadAhead(c.account)}
-	in.frames = proto.NewReader(in, proto.MaxRequestSize)
+	in.buffered = bufio.NewReader(in)
+	in.frames = proto.NewReader(in.buffered, proto.MaxRequestSize)
 	return in
 }
 
 // next waits for a request, which is valid until the next call.
 func (in *input) next(drainPatience time.Duration) (*proto.Message, error) {
-	in.connection.account.refund(in.charged)
-	in.charged, in.drainPatience = 0, drainPatience
+	in.release()
+	in.drainPatience = drainPatience
 	return in.frames.Read()
+}
+
+// readRaw reads what follows the last frame.
+func (in *input) readRaw(b []byte) (int, error) {
+	in.release()
+	return in.buffered.Read(b)
+}
+
+func (in *input) release() {
+	in.connection.account.refund(in.charged)
+	in.charged = 0
 }
 
 // Read serves the frame reader.

@@ -27,7 +27,8 @@ type readAhead struct {
 
 	mu     sync.Mutex // guards the fields below
 	chunks [][]byte
-	size   int
+	// Reading pauses while size is at the limit.
+	size, limit int
 	// end is why there will be no more input.
 	end error
 	// starved means that the consumer waits for input and has no whole request.
@@ -35,7 +36,7 @@ type readAhead struct {
 }
 
 func newReadAhead(a *account) *readAhead {
-	return &readAhead{account: a, readable: make(chan struct{}, 1), writable: make(chan struct{}, 1)}
+	return &readAhead{account: a, limit: maxReadAhead, readable: make(chan struct{}, 1), writable: make(chan struct{}, 1)}
 }
 
 // fill reads source until it ends or ctx does, and returns why it stopped. While
@@ -63,7 +64,7 @@ func (r *readAhead) fill(ctx context.Context, source io.Reader, stalled func()) 
 func (r *readAhead) awaitRoom(ctx context.Context, stalled func()) error {
 	for {
 		r.mu.Lock()
-		full := r.size >= maxReadAhead
+		full := r.size >= r.limit
 		r.mu.Unlock()
 		if !full {
 			return nil
@@ -134,6 +135,12 @@ func (r *readAhead) take(b []byte) (int, error) {
 	r.size -= n
 	wake(r.writable)
 	return n, nil
+}
+
+func (r *readAhead) setLimit(limit int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.limit = limit
 }
 
 func (r *readAhead) isStarved() bool {

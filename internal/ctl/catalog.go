@@ -26,6 +26,7 @@ var groupsByFile = map[string]string{
 	"warden/process.proto":   groupJobs,
 	"warden/limits.proto":    groupLimits,
 	"warden/network.proto":   groupNetwork,
+	"warden/dial.proto":      groupNetwork,
 	"warden/files.proto":     groupFiles,
 	"warden/image.proto":     groupFiles,
 }
@@ -71,6 +72,7 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_NetIn:       {examples: words{"net_in web --container_port 8080", "net_in web --host_port 5353 --container_port 53 --protocol UDP"}},
 	proto.Message_NetInRemove: {examples: words{"net_in_remove web 5353 --protocol UDP"}},
 	proto.Message_NetOut:      {examples: words{"net_out web --network 192.0.2.0/24 --port 443", "net_out web --network 0.0.0.0/0 --protocol ALL"}},
+	proto.Message_Dial:        {examples: words{"dial cache 6379 <commands.txt"}},
 
 	proto.Message_CopyIn:   {examples: words{"copy_in web /srv/site/ /home/vcap/site"}},
 	proto.Message_CopyOut:  {examples: words{"copy_out web /home/vcap/logs/ /var/tmp/logs --owner www-data"}},

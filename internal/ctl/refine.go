@@ -41,6 +41,8 @@ func (s *session) refine(c *requestCommand) {
 		c.perform = performing(s.putFiles, request)
 	case *proto.GetFilesRequest:
 		c.perform = performing(s.getFiles, request)
+	case *proto.DialRequest:
+		c.perform = performing(s.dial, request)
 	case *proto.EventsRequest:
 		c.perform = performing(s.events, request)
 	case *proto.PullImageRequest:

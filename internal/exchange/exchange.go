@@ -4,6 +4,7 @@ package exchange
 import (
 	"context"
 	"io"
+	"net"
 	"os"
 
 	"google.golang.org/protobuf/encoding/protowire"
@@ -35,6 +36,9 @@ type Peer interface {
 	Next() (proto.Payload, error)
 	// Append adds a string field to the response without holding it in memory.
 	Append(field protowire.Number, content *io.SectionReader)
+	// Tunnel joins the connection to far once the response is sent, until either
+	// ends or ctx does. It closes far.
+	Tunnel(ctx context.Context, far *net.TCPConn)
 	// Finally calls f when the exchange is over, and says whether the client
 	// was sent the whole response.
 	Finally(f func(delivered bool))

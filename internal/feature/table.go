@@ -29,6 +29,7 @@ const (
 	ErrorCodes      compat.ID = 21
 	ContainerIDs    compat.ID = 22
 	GraceTimeLabels compat.ID = 23
+	Forward         compat.ID = 42
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -84,4 +85,5 @@ var table = []declaration{
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 	{id: GraceTimeLabels, name: "grace-time-labels", fields: []string{"SetGraceTimeRequest.labels"}},
+	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
 }

@@ -34,6 +34,8 @@ const (
 	Traits_REPLIES Traits_Stream = 1
 	// A series of requests belong together, and each has a reply.
 	Traits_REQUESTS Traits_Stream = 2
+	// After its one reply, the connection carries plain bytes instead of frames.
+	Traits_TUNNEL Traits_Stream = 3
 )
 
 // Enum value maps for Traits_Stream.
@@ -42,11 +44,13 @@ var (
 		0: "NONE",
 		1: "REPLIES",
 		2: "REQUESTS",
+		3: "TUNNEL",
 	}
 	Traits_Stream_value = map[string]int32{
 		"NONE":     0,
 		"REPLIES":  1,
 		"REQUESTS": 2,
+		"TUNNEL":   3,
 	}
 )
 
@@ -239,7 +243,7 @@ var File_warden_options_proto protoreflect.FileDescriptor
 
 const file_warden_options_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/options.proto\x12\x06warden\x1a google/protobuf/descriptor.proto\"\xec\x02\n" +
+	"\x14warden/options.proto\x12\x06warden\x1a google/protobuf/descriptor.proto\"\xf8\x02\n" +
 	"\x06Traits\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\tR\asummary\x12\x1b\n" +
 	"\tread_only\x18\x02 \x01(\bR\breadOnly\x12\x1a\n" +
@@ -253,11 +257,13 @@ const file_warden_options_proto_rawDesc = "" +
 	"\breserves\x18\b \x01(\bR\breserves\x12\x1a\n" +
 	"\bfrequent\x18\t \x01(\bR\bfrequent\x12\x1b\n" +
 	"\tends_jobs\x18\n" +
-	" \x01(\bR\bendsJobs\"-\n" +
+	" \x01(\bR\bendsJobs\"9\n" +
 	"\x06Stream\x12\b\n" +
 	"\x04NONE\x10\x00\x12\v\n" +
 	"\aREPLIES\x10\x01\x12\f\n" +
-	"\bREQUESTS\x10\x02:M\n" +
+	"\bREQUESTS\x10\x02\x12\n" +
+	"\n" +
+	"\x06TUNNEL\x10\x03:M\n" +
 	"\arequest\x12!.google.protobuf.EnumValueOptions\x18\xad\xbf\x03 \x01(\v2\x0e.warden.TraitsR\arequestB;Z9github.com/warden/warden/internal/requests/options"
 
 var (
