@@ -88,7 +88,7 @@ type classified struct {
 func (c *classified) Unwrap() error { return c.error }
 
 func (c *classified) Is(target error) bool {
-	if s, ok := target.(*sentinel); ok { //nolint:errorlint // Is compares one link of a chain
+	if s, ok := target.(*sentinel); ok {
 		return (s.class.Kind == "" || s.class.Kind == c.class.Kind) && (s.class.Subject == "" || s.class.Subject == c.class.Subject)
 	}
 	return target == c.class.Kind || target == c.class.Subject
