@@ -2,9 +2,9 @@ package disk
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // The reasons for which a disk's container must be stopped.
@@ -59,15 +59,20 @@ func (d *Disk) health() error {
 // failed write of data as a warning, and one of metadata as an error. syncfs
 // would tell too, but only its first caller, and only after writing everything.
 func (d *Disk) hasErrors() bool {
-	if d.device == "" {
+	return d.device != "" && (isCounted(d.device, "warning_count") || isCounted(d.device, "errors_count"))
+}
+
+// isCounted reports whether one of ext4's counters is above 0. It is on the path
+// of a warm Create, where os.ReadFile would take three times as many calls.
+func isCounted(device, counter string) bool {
+	fd, err := unix.Open("/sys/fs/ext4/"+device+"/"+counter, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
 		return false
 	}
-	for _, counter := range []string{"warning_count", "errors_count"} {
-		if count, err := os.ReadFile(filepath.Join("/sys/fs/ext4", d.device, counter)); err == nil && string(count) != "0\n" {
-			return true
-		}
-	}
-	return false
+	defer func() { _ = unix.Close(fd) }()
+	var digit [1]byte
+	n, _ := unix.Read(fd, digit[:])
+	return n == 1 && digit[0] != '0'
 }
 
 // pastDefaultInodes reports whether a disk without quotas has more than so many

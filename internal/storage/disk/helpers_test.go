@@ -69,7 +69,7 @@ func (s *site) disk(t testing.TB) *Disk {
 	return s.manager.Disk(dir, s.kind, 4_000_000+s.projects)
 }
 
-func (s *site) create(t *testing.T) *Disk {
+func (s *site) create(t testing.TB) *Disk {
 	t.Helper()
 	d := s.disk(t)
 	t.Cleanup(func() { must(t, d.Remove(context.Background())) })

@@ -147,8 +147,8 @@ func TestLoopNodeIsMadeWhereDevLacksIt(t *testing.T) {
 	must(t, again.Close())
 }
 
-func BenchmarkCreateAndRemove(b *testing.B) {
-	d := newSite(b, b.TempDir(), 128<<30).disk(b)
+// loopCPU is b.Loop around step, and also reports the CPU time of one step.
+func loopCPU(b *testing.B, step func() error) {
 	cpu := func() int64 {
 		var used unix.Rusage
 		must(b, unix.Getrusage(unix.RUSAGE_SELF, &used))
@@ -156,7 +156,39 @@ func BenchmarkCreateAndRemove(b *testing.B) {
 	}
 	before := cpu()
 	for b.Loop() {
-		must(b, errors.Join(d.Create(), os.Mkdir(d.path()+"/rootfs", 0o755), d.Remove(b.Context())))
+		must(b, step())
 	}
 	b.ReportMetric(float64(cpu()-before)/float64(b.N), "cpu-ns/op")
+}
+
+func BenchmarkCreateAndRemove(b *testing.B) {
+	d := newSite(b, b.TempDir(), 128<<30).disk(b)
+	loopCPU(b, func() error {
+		return errors.Join(d.Create(), os.Mkdir(d.path()+"/rootfs", 0o755), d.Remove(b.Context()))
+	})
+}
+
+// BenchmarkHandOut measures what a Create that finds a warm container spends on its disk.
+func BenchmarkHandOut(b *testing.B) {
+	s := newSite(b, b.TempDir(), 128<<30)
+	must(b, s.manager.Start())
+	defer s.manager.Close()
+	d := s.create(b)
+	loopCPU(b, func() error {
+		d.Watch(func(error) {})
+		return errors.Join(s.manager.Admit(), d.Health())
+	})
+}
+
+func BenchmarkCheckOfTenImages(b *testing.B) {
+	s := newSite(b, b.TempDir(), 128<<30)
+	must(b, s.manager.Start())
+	defer s.manager.Close()
+	for range 10 {
+		s.create(b).Watch(func(error) {})
+	}
+	loopCPU(b, func() error {
+		_, err := s.manager.check()
+		return err
+	})
 }
