@@ -41,7 +41,7 @@ func rootfsBind(source, target string, mode proto.CreateRequest_BindMount_Mode) 
 	return &proto.CreateRequest_BindMount{SrcPath: &source, DstPath: &target, Mode: &mode}
 }
 
-func TestRootfsKindsAreFurnishedAlike(t *testing.T) {
+func TestRootfsKindsAreSetUpAlike(t *testing.T) {
 	h := harness.Start(t, harness.Set("user.pool_start_uid", 20000))
 	for name, path := range map[string]string{"built in": "", "debian": harness.Debian(t), "busybox": harness.Busybox(t)} {
 		t.Run(name, func(t *testing.T) {

@@ -127,7 +127,7 @@ func signalAll(file string, sig syscall.Signal, except int) (signalled int, err 
 
 // signalSome pins each of procs by a pidfd and then reads the list again: if a
 // pid is still listed, its pidfd is either that member or a process that has
-// ended, never a stranger who got the number.
+// ended, never another process that got the number.
 func signalSome(file string, sig syscall.Signal, procs []int) (sent int, err error) {
 	pinned := make(map[int]int)
 	defer func() {

@@ -38,11 +38,11 @@ func TestKillBeatsForking(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			g := newGroup(t)
 			must(t, g.SetPids(40))
-			var spare int
+			var except int
 			var want []int
 			if sparing {
-				spare = start(t, g, "exec sleep 1000").Process.Pid
-				want = []int{spare}
+				except = start(t, g, "exec sleep 1000").Process.Pid
+				want = []int{except}
 			}
 			start(t, g, "f() { while :; do f & done; }; f")
 			await(t, "the pids limit refuses a fork", func() bool {
@@ -54,7 +54,7 @@ func TestKillBeatsForking(t *testing.T) {
 				t.Errorf("%d processes under a limit of 40", n)
 			}
 
-			must(t, g.Kill(patient(t), spare))
+			must(t, g.Kill(patient(t), except))
 			if procs, _ := g.Procs(); !slices.Equal(procs, want) {
 				t.Errorf("left %v, want %v", procs, want)
 			}
@@ -64,7 +64,7 @@ func TestKillBeatsForking(t *testing.T) {
 
 func TestFreezeThawAndKill(t *testing.T) {
 	g := newGroup(t)
-	spare := start(t, g, "exec sleep 1000").Process.Pid
+	except := start(t, g, "exec sleep 1000").Process.Pid
 	start(t, g, spin)
 	must(t, g.Freeze(patient(t)))
 	if frozen, err := g.Frozen(); !frozen || err != nil {
@@ -75,7 +75,7 @@ func TestFreezeThawAndKill(t *testing.T) {
 	await(t, "it runs again", func() bool { return cpuUsed(t, g) > atFreeze+2*clockTick })
 
 	must(t, g.Freeze(patient(t)))
-	must(t, g.Kill(patient(t), spare))
+	must(t, g.Kill(patient(t), except))
 	if frozen, _ := g.Frozen(); frozen || procCount(t, g) != 1 {
 		t.Errorf("after Kill: frozen %v, %d processes", frozen, procCount(t, g))
 	}

@@ -10,13 +10,11 @@ import (
 	"slices"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/kernel/mount"
 	"github.com/warden/warden/internal/kernel/thread"
-	"github.com/warden/warden/internal/storage/rootfs"
 )
 
 // Mount shows a directory or file of the host inside a container, with its
@@ -123,75 +121,4 @@ func (b *binding) close() {
 	if b.hostDir != nil {
 		_ = b.hostDir.Close()
 	}
-}
-
-func depth(path string) int { return strings.Count(path, "/") }
-
-// moveOutermostFirst moves to the front the first binding whose target is
-// nearest to the root once links are followed, since no other can hide that one.
-// Each mount can change where links lead, so one sort would not do.
-func moveOutermostFirst(pending []*binding) {
-	var depths []int
-	for _, b := range pending {
-		resolved, _ := securejoin.SecureJoin("/", b.Target) // attach reports a target that does not resolve
-		depths = append(depths, depth(resolved))
-	}
-	i := slices.Index(depths, slices.Min(depths))
-	outermost := pending[i]
-	copy(pending[1:], pending[:i])
-	pending[0] = outermost
-}
-
-func (s *Sandbox) attach(b *binding, attached []*binding) error {
-	target, err := rootfs.Make(b.Target, b.mode, s.ids)
-	if errors.Is(err, rootfs.ErrNotWritable) {
-		if err = b.makeTargetOnHost(attached, err); err == nil {
-			target, err = rootfs.Make(b.Target, b.mode, s.ids)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if target == "/" {
-		return errOverRoot
-	}
-	return b.tree.Attach(target)
-}
-
-// makeTargetOnHost makes the mount point in the source of the innermost mount
-// that the client placed b beneath, or returns refusal if there is none. It goes
-// by the targets as they are written: if it followed links, a rootfs could have
-// a file of its own choosing made in a directory of the host.
-func (b *binding) makeTargetOnHost(attached []*binding, refusal error) error {
-	var outer *binding
-	for _, a := range attached {
-		if a.hostDir != nil && strings.HasPrefix(b.Target, a.Target+"/") && (outer == nil || len(a.Target) >= len(outer.Target)) {
-			outer = a
-		}
-	}
-	if outer == nil {
-		return refusal
-	}
-	name := strings.TrimPrefix(b.Target, outer.Target+"/")
-	if err := makeIn(outer.hostDir, name, b.mode); err != nil {
-		return fault.Advise(fault.Invalid.Errorf("make the mount point in %s: %w", outer.Source, err),
-			"make "+filepath.Join(outer.Source, name)+" on the host first")
-	}
-	return nil
-}
-
-func makeIn(dir *os.Root, name string, mode fs.FileMode) error {
-	if mode.IsDir() {
-		return dir.MkdirAll(name, mode.Perm())
-	}
-	if err := dir.MkdirAll(filepath.Dir(name), 0o755); err != nil {
-		return err
-	}
-	file, err := dir.OpenFile(name, os.O_CREATE|os.O_EXCL, mode)
-	if errors.Is(err, fs.ErrExist) {
-		return nil // another Create has just made it
-	} else if err != nil {
-		return err
-	}
-	return file.Close()
 }

@@ -30,7 +30,7 @@ func Find(procs []int, holds func(pid int) bool) (*Sandbox, error) {
 	return nil, ErrGone
 }
 
-// confirm returns ErrGone unless s is a container's init that holds vouches for.
+// confirm returns ErrGone unless s is a container's init for which holds is true.
 func (s *Sandbox) confirm(holds func(pid int) bool) error {
 	file, err := s.open("status")
 	if err != nil {

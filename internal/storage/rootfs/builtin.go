@@ -27,8 +27,8 @@ type Builtin struct {
 
 // A skeleton is the built-in rootfs without the host's program directories.
 type skeleton struct {
-	dir    string
-	grafts []string
+	dir      string
+	programs []string
 	// sources are the host's paths whose change outdates the skeleton, and
 	// version is what fingerprint said of them.
 	sources []string
@@ -64,7 +64,7 @@ func (b *Builtin) skeleton() (*skeleton, error) {
 	// the fingerprint, so that a change in between is noticed next time.
 	s := &skeleton{sources: sourcesOf(b.host, files)}
 	s.version = fingerprint(s.sources)
-	if files, s.grafts, err = planSkeleton(b.host); err != nil {
+	if files, s.programs, err = planSkeleton(b.host); err != nil {
 		return nil, err
 	}
 	if s.dir, err = b.store(files); err != nil {

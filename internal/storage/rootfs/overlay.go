@@ -45,8 +45,8 @@ type Tree struct {
 	volume mount.Detached
 	// layers are those of the root, lowest first.
 	layers []mount.Detached
-	// grafts are top-level host directories, each with an overlay of its own.
-	grafts []mount.Detached
+	// programs are the host's top-level program directories, each with an overlay of its own.
+	programs []mount.Detached
 }
 
 // Open takes the parts of a root from the calling thread's mount namespace.
@@ -57,7 +57,7 @@ func Open(o Options) (_ *Tree, err error) {
 			t.Close()
 		}
 	}()
-	layers, grafts := o.Source.Layers, []string(nil)
+	layers, programs := o.Source.Layers, []string(nil)
 	if len(layers) > MaxLayers {
 		return nil, fault.Invalid.Of(fault.Image).Errorf("rootfs has %d layers; the limit is %d", len(layers), MaxLayers)
 	}
@@ -66,7 +66,7 @@ func Open(o Options) (_ *Tree, err error) {
 		if err != nil {
 			return nil, fmt.Errorf("make the built-in rootfs: %w", err)
 		}
-		layers, grafts = []string{skeleton.dir}, skeleton.grafts
+		layers, programs = []string{skeleton.dir}, skeleton.programs
 	}
 	if t.volume, err = mount.Clone(o.Volume, 0); err != nil {
 		return nil, err
@@ -74,10 +74,10 @@ func Open(o Options) (_ *Tree, err error) {
 	if t.layers, err = cloneLayers(layers); err != nil {
 		return nil, err
 	}
-	if t.grafts, err = cloneLayers(grafts); err != nil {
+	if t.programs, err = cloneLayers(programs); err != nil {
 		return nil, err
 	}
-	if err := mapLayers(t.grafts, o.UserNS); err != nil {
+	if err := mapLayers(t.programs, o.UserNS); err != nil {
 		return nil, err
 	}
 	if err := mapOwners(t.layers, o.IDs, o.UserNS); err != nil {
@@ -104,7 +104,7 @@ func cloneLayers(dirs []string) ([]mount.Detached, error) {
 
 // Close releases the parts. What was mounted stays.
 func (t *Tree) Close() {
-	for _, part := range slices.Concat(t.layers, t.grafts, []mount.Detached{t.volume}) {
+	for _, part := range slices.Concat(t.layers, t.programs, []mount.Detached{t.volume}) {
 		part.Release()
 	}
 }
@@ -124,21 +124,21 @@ func (t *Tree) assemble(overlay overlayFunc) error {
 	if err := attach(t.volume, volumeDir); err != nil {
 		return err
 	}
-	// Grafts come first: the kernel logs a warning for an upper directory that
+	// These come first: the kernel logs a warning for an upper directory that
 	// lies inside one in use.
-	for _, graft := range t.grafts {
-		name := filepath.Base(graft.Name())
-		if err := stack(overlay, name, name, graft); err != nil {
+	for _, dir := range t.programs {
+		name := filepath.Base(dir.Name())
+		if err := stack(overlay, name, name, dir); err != nil {
 			return err
 		}
 	}
 	if err := stack(overlay, Dir, "", t.layers...); err != nil {
 		return err
 	}
-	for _, graft := range t.grafts {
-		name := filepath.Base(graft.Name())
+	for _, dir := range t.programs {
+		name := filepath.Base(dir.Name())
 		if err := unix.Mount(name, filepath.Join(Dir, name), "", unix.MS_MOVE, ""); err != nil {
-			return fmt.Errorf("move %s into the root: %w", graft.Name(), err)
+			return fmt.Errorf("move %s into the root: %w", dir.Name(), err)
 		}
 	}
 	return nil

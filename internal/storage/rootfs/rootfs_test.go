@@ -135,10 +135,10 @@ func TestSkeletonTakesOnlyWhatIsPublic(t *testing.T) {
 	check(t, os.Chmod(host+"/etc/ssl/certs/closed", 0o750))
 	check(t, os.Symlink(write(t, host, "etc/passwd", "secret", 0o644), host+"/etc/os-release"))
 
-	files, grafts, err := planSkeleton(host)
+	files, programs, err := planSkeleton(host)
 	check(t, err)
-	if want := []string{host + "/usr", host + "/sbin"}; !slices.Equal(grafts, want) {
-		t.Errorf("grafts are %q, want %q", grafts, want)
+	if want := []string{host + "/usr", host + "/sbin"}; !slices.Equal(programs, want) {
+		t.Errorf("the program directories are %q, want %q", programs, want)
 	}
 	for _, want := range []file{{"bin", os.ModeSymlink, "usr/bin"}, {"etc/ssl/certs/ca.pem", 0o644, "public"}} {
 		if !slices.Contains(files, want) {

@@ -56,7 +56,7 @@ func generatedFiles() []file {
 
 // planSkeleton lists the skeleton for the host whose root is given, and the
 // host's directories that are to be mounted on it.
-func planSkeleton(host string) (files []file, grafts []string, err error) {
+func planSkeleton(host string) (files []file, programs []string, err error) {
 	files = generatedFiles()
 	for _, name := range programDirs {
 		path := filepath.Join(host, name)
@@ -64,7 +64,7 @@ func planSkeleton(host string) (files []file, grafts []string, err error) {
 			files = append(files, file{name, fs.ModeSymlink, target})
 		} else if info, err := os.Stat(path); err == nil && info.IsDir() {
 			files = append(files, file{name, fs.ModeDir | 0o755, ""})
-			grafts = append(grafts, path)
+			programs = append(programs, path)
 		}
 	}
 	for _, pattern := range carriedOver {
@@ -78,7 +78,7 @@ func planSkeleton(host string) (files []file, grafts []string, err error) {
 			}
 		}
 	}
-	return files, grafts, nil
+	return files, programs, nil
 }
 
 // appendPublic appends what any user of the host can read at and beneath name.
