@@ -43,10 +43,11 @@ generate:
 
 lint: $(LINT)
 	@scripts/need $(BUILD_PACKAGES)
+	go vet ./...
 	$(LINT) run
 	go run ./scripts/apicheck
 
-# The linter includes go vet, so go test need not run it again.
+# lint has run go vet, so go test need not run it again.
 check: lint
 	go test -vet=off $$(scripts/test-packages no-root)
 

@@ -68,6 +68,7 @@ func (f *fakeMachine) acquire(context.Context, machine.Spec) (kernelSide, error)
 }
 
 func (*fakeMachine) BeginDestroy() func()                    { return func() {} }
+func (*fakeMachine) ExpectWrites()                           {}
 func (*fakeMachine) Allocation() depot.Allocation            { return depot.Allocation{ID: "0123456789a"} }
 func (*fakeMachine) Dir() string                             { return "/depot/0123456789a" }
 func (*fakeMachine) Addresses() (host, container netip.Addr) { return }
