@@ -2,9 +2,7 @@
 // an image's layer or a container's files, so that no link or ".." in them
 // leads to a file of the host.
 //
-// Its functions return O_PATH descriptors, which serve as the directory of a
-// system call such as openat, and whose opening neither blocks on a pipe nor
-// wakes a device.
+// A directory is returned as an O_PATH descriptor, for system calls such as openat.
 package confine
 
 import (
@@ -20,12 +18,6 @@ import (
 
 // ErrOutside means that a link or ".." leads out of the tree.
 var ErrOutside = errors.New("a link leads out of the directory")
-
-// DirInRoot opens a directory as a process whose root is root would: an
-// absolute link starts again at root, and ".." stops there.
-func DirInRoot(root *os.File, path string) (*os.File, error) {
-	return pathrs.OpenatInRoot(root, path+"/.")
-}
 
 // DirBeneath opens a directory under top. It follows the links that stay under
 // top, and fails with [ErrOutside] at any other.
@@ -43,8 +35,9 @@ func DirBeneath(top *os.File, path string) (*os.File, error) {
 	}
 }
 
-// ReadFile reads path as a process whose root is the directory root would. It
-// refuses anything but a regular file of at most limit bytes.
+// ReadFile reads path as a process whose root is the directory root would: an
+// absolute link starts again at root, and ".." stops there. It refuses
+// anything but a regular file of at most limit bytes.
 func ReadFile(root, path string, limit int64) ([]byte, error) {
 	handle, err := pathrs.OpenInRoot(root, path)
 	if err != nil {

@@ -2,7 +2,6 @@ package confine_test
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 	"syscall"
@@ -29,7 +28,6 @@ func TestWhereLinksLead(t *testing.T) {
 	}
 	defer top.Close()
 	walks := map[string]func(string) (*os.File, error){
-		"in root": func(p string) (*os.File, error) { return confine.DirInRoot(top, p) },
 		"beneath": func(p string) (*os.File, error) { return confine.DirBeneath(top, p) },
 		"trusted": func(p string) (*os.File, error) {
 			return confine.HostDir(dir+"/"+p, func(uint32) bool { return false })
@@ -40,10 +38,6 @@ func TestWhereLinksLead(t *testing.T) {
 		walk, path, want string
 		err              error
 	}{
-		{"in root", "absolute", dir + "/etc", nil},
-		{"in root", "up", dir + "/etc", nil},
-		{"in root", "pipe", "", syscall.ENOTDIR},
-		{"in root", "absent/x", "", fs.ErrNotExist},
 		{"beneath", "relative", dir + "/etc", nil},
 		{"beneath", "absolute", "", confine.ErrOutside},
 		{"beneath", "up", "", confine.ErrOutside},
