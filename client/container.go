@@ -87,3 +87,9 @@ func (c *Client) NetInRemove(ctx context.Context, request *proto.NetInRemoveRequ
 func (c *Client) NetOut(ctx context.Context, request *proto.NetOutRequest) error {
 	return send(ctx, c, request)
 }
+
+// NetOutRemove deletes the rules that a NetOut with the same fields makes, and
+// cuts the connections that no other rule allows.
+func (c *Client) NetOutRemove(ctx context.Context, request *proto.NetOutRemoveRequest) error {
+	return send(ctx, c, request)
+}

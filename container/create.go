@@ -62,6 +62,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 		return errors.New("the container's init died as it was being created")
 	}
 	created = true
+	c.host.living.Store(c, nil)
 	res.Handle, res.Mappings = new(c.handle()), mappingsToWire(spec.settings.Mappings)
 	if h.peer.Features().Has(feature.ContainerIDs) {
 		res.ContainerId = new(c.exported.ID)
@@ -88,6 +89,9 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 		return spec, err
 	}
 	if spec.ports, err = parseMappings(req.GetMappings()); err != nil {
+		return spec, err
+	}
+	if spec.settings.Egress, err = parseNetOut(req.GetNetOut()); err != nil {
 		return spec, err
 	}
 	if spec.machine.Address, err = parseNetwork(req.GetNetwork()); err != nil {

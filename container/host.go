@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -39,6 +40,8 @@ type Host struct {
 	machines *machine.Host
 	// provider is the part of machines that hooks may use.
 	provider provider
+	// living has a key of type *instance for each container that is not destroyed.
+	living sync.Map
 }
 
 // Open locks the depot and checks that this server can serve it and this
@@ -86,6 +89,7 @@ func (h *Host) Recover(ctx context.Context) ([]Container, error) {
 		c := containers[i].c
 		c.attach(r.Machine, r.Snapshot)
 		if h.ReadOnly() == nil {
+			h.living.Store(c, nil)
 			group.Go(func() error { c.resume(r); return nil })
 		}
 	}

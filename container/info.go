@@ -31,6 +31,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.PortMappings) {
 		info.Mappings = mappingsToWire(c.snapshot().Mappings)
 	}
+	if features.Has(feature.NetOutRules) {
+		info.NetOut = rulesToWire(c.snapshot().Egress)
+	}
 	if features.Has(feature.ContainerIDs) {
 		info.ContainerId = new(c.exported.ID)
 	}

@@ -1,9 +1,12 @@
 package container
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/depot"
@@ -26,7 +29,7 @@ func (h hooks) AroundNetIn(_ *proto.NetInRequest, _ *proto.NetInResponse, next f
 // DoNetIn maps a host port to the container.
 func (h hooks) DoNetIn(req *proto.NetInRequest, res *proto.NetInResponse) error {
 	c := h.c
-	wanted, err := parseMapping(&proto.PortMapping{HostPort: req.HostPort, ContainerPort: req.ContainerPort, Protocol: req.Protocol})
+	wanted, err := parseMapping(&proto.PortMapping{HostPort: req.HostPort, ContainerPort: req.ContainerPort, Protocol: req.Protocol, HostAddress: req.HostAddress})
 	if err != nil {
 		return err
 	}
@@ -52,18 +55,41 @@ func (h hooks) AroundNetInRemove(_ *proto.NetInRemoveRequest, _ *proto.NetInRemo
 
 // DoNetInRemove removes a mapping and frees its port.
 func (h hooks) DoNetInRemove(req *proto.NetInRemoveRequest, _ *proto.NetInRemoveResponse) error {
-	mappings, protocol := h.c.snapshot().Mappings, protocols[req.GetProtocol()]
-	i := slices.IndexFunc(mappings, func(m netin.Mapping) bool { return uint32(m.Host) == req.GetHostPort() && m.Protocol == protocol })
-	if i < 0 {
-		return fault.NotFound.Of(fault.Port).New(
-			fmt.Sprintf("no such mapping: %s port %d is not mapped to this container", req.GetProtocol(), req.GetHostPort()),
-			"Info lists its mappings; give the host's port, and the protocol if it is UDP")
+	mappings := h.c.snapshot().Mappings
+	i, err := findMapping(mappings, req)
+	if err != nil {
+		return err
 	}
 	if err := h.c.change(func(s *depot.Settings) { s.Mappings = slices.Delete(slices.Clone(mappings), i, i+1) }); err != nil {
 		return err
 	}
 	h.c.machine.ReleasePort(mappings[i])
 	return nil
+}
+
+// findMapping needs no address unless the port is mapped on several.
+func findMapping(mappings []netin.Mapping, req *proto.NetInRemoveRequest) (int, error) {
+	address, err := parseHostAddress(req.GetHostAddress())
+	if err != nil {
+		return 0, err
+	}
+	matches := func(m netin.Mapping) bool {
+		return uint32(m.Host) == req.GetHostPort() && m.Protocol == protocols[req.GetProtocol()] &&
+			(req.GetHostAddress() == "" || m.Address == address)
+	}
+	port := fmt.Sprintf("%s port %d", req.GetProtocol(), req.GetHostPort())
+	if address.IsValid() {
+		port += " of " + address.String()
+	}
+	switch i := slices.IndexFunc(mappings, matches); {
+	case i < 0:
+		return 0, fault.NotFound.Of(fault.Port).New("no such mapping: "+port+" is not mapped to this container",
+			"Info lists its mappings; give the host's port, and the protocol if it is UDP")
+	case slices.ContainsFunc(mappings[i+1:], matches):
+		return 0, fault.Invalid.Of(fault.Port).New(port+" is mapped on several addresses", "name one in host_address")
+	default:
+		return i, nil
+	}
 }
 
 // takePorts reserves the host ports of a Create. If that fails, the teardown frees them.
@@ -101,7 +127,22 @@ func parseMapping(wanted *proto.PortMapping) (netin.Mapping, error) {
 	if port := max(wanted.GetHostPort(), wanted.GetContainerPort()); port > math.MaxUint16 {
 		return netin.Mapping{}, fault.Invalid.Of(fault.Port).Errorf("port %d is out of range: the highest is 65535", port)
 	}
-	return netin.Mapping{Protocol: protocol, Host: uint16(wanted.GetHostPort()), Container: uint16(wanted.GetContainerPort())}, nil
+	address, err := parseHostAddress(wanted.GetHostAddress())
+	return netin.Mapping{Protocol: protocol, Address: address, Host: uint16(wanted.GetHostPort()), Container: uint16(wanted.GetContainerPort())}, err
+}
+
+// parseHostAddress returns zero for every address of the host.
+func parseHostAddress(text string) (netip.Addr, error) {
+	address, err := netip.ParseAddr(cmp.Or(strings.TrimSpace(text), "0.0.0.0"))
+	switch invalid := fault.Invalid.Of(fault.Network); {
+	case err != nil:
+		return netip.Addr{}, invalid.New(fmt.Sprintf("host_address %.64q is not an IPv4 address", text), "write it as four numbers, such as 127.0.0.1")
+	case !address.Is4():
+		return netip.Addr{}, invalid.Errorf("host_address %.64q is IPv6, and containers have only IPv4", text)
+	case address.IsUnspecified():
+		return netip.Addr{}, nil
+	}
+	return address, nil
 }
 
 func mappingsToWire(mappings []netin.Mapping) []*proto.PortMapping {
@@ -111,7 +152,11 @@ func mappingsToWire(mappings []netin.Mapping) []*proto.PortMapping {
 		if m.Protocol == netin.UDP {
 			protocol = proto.PortMapping_UDP
 		}
-		wire = append(wire, &proto.PortMapping{HostPort: new(uint32(m.Host)), ContainerPort: new(uint32(m.Container)), Protocol: &protocol})
+		mapping := &proto.PortMapping{HostPort: new(uint32(m.Host)), ContainerPort: new(uint32(m.Container)), Protocol: &protocol}
+		if m.Address.IsValid() {
+			mapping.HostAddress = new(m.Address.String())
+		}
+		wire = append(wire, mapping)
 	}
 	return wire
 }

@@ -4,6 +4,7 @@ package netin
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 )
 
 // Protocol is a transport protocol, named as iptables names it.
@@ -20,15 +21,21 @@ type Mapping struct {
 	Protocol  Protocol `json:"protocol"`
 	Host      uint16   `json:"host"`
 	Container uint16   `json:"container"`
+	// Address is the one address of the host that is mapped, or zero for all.
+	Address netip.Addr `json:"address,omitzero"`
 }
 
-// Validate reports whether m has a known protocol and two ports.
+// Validate reports whether m has a known protocol, two ports, and an IPv4
+// address or none.
 func (m Mapping) Validate() error {
 	if m.Protocol != TCP && m.Protocol != UDP {
 		return fmt.Errorf("cannot map ports of protocol %q", m.Protocol)
 	}
 	if m.Host == 0 || m.Container == 0 {
 		return fmt.Errorf("cannot map port %d to port %d: ports begin at 1", m.Host, m.Container)
+	}
+	if m.Address.IsValid() && (!m.Address.Is4() || m.Address.IsUnspecified()) {
+		return fmt.Errorf("cannot map a port of %s: it is not one IPv4 address", m.Address)
 	}
 	return nil
 }
@@ -39,14 +46,24 @@ const ruleFormat = "-p %s -m %s --dport %d -j DNAT --to-destination %s"
 // at address. It is spelt as iptables-save prints it, without the chain, and
 // belongs in a chain that only traffic for the host's own addresses reaches.
 func (m Mapping) Rule(address netip.Addr) string {
-	return fmt.Sprintf(ruleFormat, m.Protocol, m.Protocol, m.Host, netip.AddrPortFrom(address, m.Container))
+	rule := fmt.Sprintf(ruleFormat, m.Protocol, m.Protocol, m.Host, netip.AddrPortFrom(address, m.Container))
+	if m.Address.IsValid() {
+		return fmt.Sprintf("-d %s/32 %s", m.Address, rule)
+	}
+	return rule
 }
 
 // ParseRule is the inverse of [Mapping.Rule]. It reports false for any rule
 // that Rule does not produce.
 func ParseRule(rule string) (m Mapping, address netip.Addr, ok bool) {
 	var match, destination string
-	if _, err := fmt.Sscanf(rule, ruleFormat, &m.Protocol, &match, &m.Host, &destination); err != nil {
+	head, ports, hasAddress := strings.Cut(rule, "/32 ")
+	if hasAddress {
+		m.Address, _ = netip.ParseAddr(strings.TrimPrefix(head, "-d ")) // The rule is spelt anew below.
+	} else {
+		ports = rule
+	}
+	if _, err := fmt.Sscanf(ports, ruleFormat, &m.Protocol, &match, &m.Host, &destination); err != nil {
 		return Mapping{}, netip.Addr{}, false
 	}
 	to, err := netip.ParseAddrPort(destination)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -22,12 +23,27 @@ var (
 // Pool hands out ports in ascending order, and then the one that has been free
 // the longest. It skips those that a host process holds, and also keeps track
 // of ports outside its range that were asked for by number. A number can be
-// held once for each protocol, "tcp" and "udp", and is free when neither holds
-// it. A Pool is safe for concurrent use.
+// held once for each protocol, "tcp" and "udp", and each address of the host,
+// and is free when nothing holds it. A Pool is safe for concurrent use.
 type Pool struct {
+	*ports
+	address netip.Addr // zero for every address
+}
+
+// ports is what a Pool shares with those that [Pool.On] returns.
+type ports struct {
 	mu      sync.Mutex // guards holders, and keeps numbers in step with it
 	numbers *pool.Pool
-	holders map[uint16][]string // the protocols that hold each port
+	holders map[uint16][]holder
+}
+
+type holder struct {
+	protocol string
+	address  netip.Addr
+}
+
+func (h holder) overlaps(other holder) bool {
+	return h.protocol == other.protocol && (h.address == other.address || !h.address.IsValid() || !other.address.IsValid())
 }
 
 // New returns a pool of size ports that begins at first. Numbers that are not
@@ -35,29 +51,34 @@ type Pool struct {
 func New(first, size uint32) *Pool {
 	end := min(uint64(first)+uint64(size), math.MaxUint16+1)
 	begin := min(max(uint64(first), 1), end)
-	return &Pool{numbers: pool.New(uint32(begin), uint32(end-begin)), holders: map[uint16][]string{}}
+	return &Pool{ports: &ports{numbers: pool.New(uint32(begin), uint32(end-begin)), holders: map[uint16][]holder{}}}
 }
+
+// On returns the same pool as seen from one IPv4 address of the host, or from
+// all of them if address is zero. Two addresses can hold the same port.
+func (p *Pool) On(address netip.Addr) *Pool { return &Pool{ports: p.ports, address: address} }
 
 // Take reserves the port want, or the pool's next port if want is 0.
 func (p *Pool) Take(protocol string, want uint16) (uint16, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	h := holder{protocol, p.address}
 	if want == 0 {
-		return p.takeNext(protocol)
+		return p.takeNext(h)
 	}
-	if slices.Contains(p.holders[want], protocol) {
+	if slices.ContainsFunc(p.holders[want], h.overlaps) {
 		return 0, fmt.Errorf("%s port %d is %w by a container", protocol, want, ErrTaken)
 	}
-	if err := probe(protocol, want); err != nil {
+	if err := probe(h, want); err != nil {
 		return 0, err
 	}
-	// The number may lie outside the range, or be held for the other protocol.
+	// The number may lie outside the range, or be held for another protocol or address.
 	_ = p.numbers.Claim(uint32(want))
-	p.holders[want] = append(p.holders[want], protocol)
+	p.holders[want] = append(p.holders[want], h)
 	return want, nil
 }
 
-func (p *Pool) takeNext(protocol string) (uint16, error) {
+func (p *Pool) takeNext(h holder) (uint16, error) {
 	// A port that is skipped goes to the back, so this tries each one once.
 	for range p.numbers.Free() {
 		n, err := p.numbers.Take()
@@ -65,8 +86,8 @@ func (p *Pool) takeNext(protocol string) (uint16, error) {
 			break
 		}
 		port := uint16(n)
-		if err = probe(protocol, port); err == nil {
-			p.holders[port] = []string{protocol}
+		if err = probe(h, port); err == nil {
+			p.holders[port] = []holder{h}
 			return port, nil
 		}
 		p.numbers.Release(n)
@@ -83,8 +104,8 @@ func (p *Pool) Restore(protocol string, port uint16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.numbers.Restore(uint32(port))
-	if !slices.Contains(p.holders[port], protocol) {
-		p.holders[port] = append(p.holders[port], protocol)
+	if h := (holder{protocol, p.address}); !slices.Contains(p.holders[port], h) {
+		p.holders[port] = append(p.holders[port], h)
 	}
 }
 
@@ -92,7 +113,7 @@ func (p *Pool) Restore(protocol string, port uint16) {
 func (p *Pool) Release(protocol string, port uint16) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.holders[port] = slices.DeleteFunc(p.holders[port], func(s string) bool { return s == protocol })
+	p.holders[port] = slices.DeleteFunc(p.holders[port], func(h holder) bool { return h == holder{protocol, p.address} })
 	if len(p.holders[port]) == 0 {
 		delete(p.holders, port)
 		p.numbers.Release(uint32(port))

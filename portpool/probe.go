@@ -7,22 +7,22 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// probe returns ErrTaken if a host process holds the port on any IPv4 address.
+// probe returns ErrTaken if a host process holds the port where h wants it.
 // It binds without listening, so it never accepts a connection.
-func probe(protocol string, port uint16) error {
-	err := bind(protocol, port)
+func probe(h holder, port uint16) error {
+	err := bind(h, port)
 	if errors.Is(err, unix.EADDRINUSE) {
-		return fmt.Errorf("%s port %d is %w by a process on the host", protocol, port, ErrTaken)
+		return fmt.Errorf("%s port %d is %w by a process on the host", h.protocol, port, ErrTaken)
 	}
 	if err != nil {
-		return fmt.Errorf("check %s port %d: %w", protocol, port, err)
+		return fmt.Errorf("check %s port %d: %w", h.protocol, port, err)
 	}
 	return nil
 }
 
-func bind(protocol string, port uint16) error {
+func bind(h holder, port uint16) error {
 	var kind int
-	switch protocol {
+	switch h.protocol {
 	case "tcp":
 		kind = unix.SOCK_STREAM
 	case "udp":
@@ -42,5 +42,7 @@ func bind(protocol string, port uint16) error {
 			return err
 		}
 	}
-	return unix.Bind(fd, &unix.SockaddrInet4{Port: int(port)})
+	local := &unix.SockaddrInet4{Port: int(port)}
+	copy(local.Addr[:], h.address.AsSlice())
+	return unix.Bind(fd, local)
 }

@@ -94,7 +94,8 @@ type CreateRequest struct {
 	Mappings []*PortMapping `protobuf:"bytes,101,rep,name=mappings" json:"mappings,omitempty"`
 	Labels   []*Label       `protobuf:"bytes,102,rep,name=labels" json:"labels,omitempty"`
 	// Wins over grace_time.
-	NeverReap     *bool `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	NeverReap     *bool         `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -190,6 +191,13 @@ func (x *CreateRequest) GetNeverReap() bool {
 		return *x.NeverReap
 	}
 	return false
+}
+
+func (x *CreateRequest) GetNetOut() []*NetOutRule {
+	if x != nil {
+		return x.NetOut
+	}
+	return nil
 }
 
 type CreateResponse struct {
@@ -975,7 +983,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\xef\x03\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\x9d\x04\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -988,7 +996,8 @@ const file_warden_container_proto_rawDesc = "" +
 	"\bmappings\x18e \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18f \x03(\v2\r.warden.LabelR\x06labels\x12\x1d\n" +
 	"\n" +
-	"never_reap\x18g \x01(\bR\tneverReap\x1a\x93\x01\n" +
+	"never_reap\x18g \x01(\bR\tneverReap\x12,\n" +
+	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\x93\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +
 	"\bdst_path\x18\x02 \x02(\tR\adstPath\x128\n" +
@@ -1076,23 +1085,25 @@ var file_warden_container_proto_goTypes = []any{
 	(*Limits)(nil),                    // 18: warden.Limits
 	(*PortMapping)(nil),               // 19: warden.PortMapping
 	(*Label)(nil),                     // 20: warden.Label
+	(*NetOutRule)(nil),                // 21: warden.NetOutRule
 }
 var file_warden_container_proto_depIdxs = []int32{
 	17, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
 	18, // 1: warden.CreateRequest.limits:type_name -> warden.Limits
 	19, // 2: warden.CreateRequest.mappings:type_name -> warden.PortMapping
 	20, // 3: warden.CreateRequest.labels:type_name -> warden.Label
-	19, // 4: warden.CreateResponse.mappings:type_name -> warden.PortMapping
-	20, // 5: warden.ListRequest.labels:type_name -> warden.Label
-	20, // 6: warden.SetLabelsRequest.labels:type_name -> warden.Label
-	20, // 7: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	20, // 8: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
-	0,  // 9: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	21, // 4: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
+	19, // 5: warden.CreateResponse.mappings:type_name -> warden.PortMapping
+	20, // 6: warden.ListRequest.labels:type_name -> warden.Label
+	20, // 7: warden.SetLabelsRequest.labels:type_name -> warden.Label
+	20, // 8: warden.SetLabelsResponse.labels:type_name -> warden.Label
+	20, // 9: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	0,  // 10: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_warden_container_proto_init() }

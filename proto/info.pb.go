@@ -139,7 +139,9 @@ type InfoResponse struct {
 	// Only in a BulkInfoResponse.
 	Details *InfoResponse_Details `protobuf:"bytes,102,opt,name=details" json:"details,omitempty"`
 	// Only to clients whose Hello named container-ids.
-	ContainerId   *string `protobuf:"bytes,103,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	ContainerId *string `protobuf:"bytes,103,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	// Oldest first. Only to clients whose Hello named net-out-rules.
+	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -270,6 +272,13 @@ func (x *InfoResponse) GetContainerId() string {
 		return *x.ContainerId
 	}
 	return ""
+}
+
+func (x *InfoResponse) GetNetOut() []*NetOutRule {
+	if x != nil {
+		return x.NetOut
+	}
+	return nil
 }
 
 // BulkInfoRequest asks about the named containers, or about all when it names
@@ -983,7 +992,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xa3\x10\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xd1\x10\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1000,7 +1009,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18e \x03(\v2\r.warden.LabelR\x06labels\x126\n" +
 	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
-	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x1a\xff\a\n" +
+	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x12,\n" +
+	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\xff\a\n" +
 	"\n" +
 	"MemoryStat\x12\x14\n" +
 	"\x05cache\x18\x01 \x01(\x04R\x05cache\x12\x10\n" +
@@ -1102,7 +1112,8 @@ var file_warden_info_proto_goTypes = []any{
 	(*InfoResponse_Details)(nil),       // 9: warden.InfoResponse.Details
 	(*BulkInfoResponse_Entry)(nil),     // 10: warden.BulkInfoResponse.Entry
 	(*PortMapping)(nil),                // 11: warden.PortMapping
-	(*Limits)(nil),                     // 12: warden.Limits
+	(*NetOutRule)(nil),                 // 12: warden.NetOutRule
+	(*Limits)(nil),                     // 13: warden.Limits
 }
 var file_warden_info_proto_depIdxs = []int32{
 	5,  // 0: warden.InfoResponse.memory_stat:type_name -> warden.InfoResponse.MemoryStat
@@ -1112,15 +1123,16 @@ var file_warden_info_proto_depIdxs = []int32{
 	11, // 4: warden.InfoResponse.mappings:type_name -> warden.PortMapping
 	0,  // 5: warden.InfoResponse.labels:type_name -> warden.Label
 	9,  // 6: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
-	0,  // 7: warden.BulkInfoRequest.labels:type_name -> warden.Label
-	10, // 8: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
-	12, // 9: warden.InfoResponse.Details.limits:type_name -> warden.Limits
-	2,  // 10: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	12, // 7: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
+	0,  // 8: warden.BulkInfoRequest.labels:type_name -> warden.Label
+	10, // 9: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
+	13, // 10: warden.InfoResponse.Details.limits:type_name -> warden.Limits
+	2,  // 11: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_warden_info_proto_init() }

@@ -146,6 +146,8 @@ type PortMapping struct {
 	HostPort      *uint32                `protobuf:"varint,1,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
 	ContainerPort *uint32                `protobuf:"varint,2,opt,name=container_port,json=containerPort" json:"container_port,omitempty"`
 	Protocol      *PortMapping_Protocol  `protobuf:"varint,3,opt,name=protocol,enum=warden.PortMapping_Protocol" json:"protocol,omitempty"`
+	// One IPv4 address of the host. Absent: all of them.
+	HostAddress   *string `protobuf:"bytes,200,opt,name=host_address,json=hostAddress" json:"host_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -201,6 +203,13 @@ func (x *PortMapping) GetProtocol() PortMapping_Protocol {
 	return PortMapping_TCP
 }
 
+func (x *PortMapping) GetHostAddress() string {
+	if x != nil && x.HostAddress != nil {
+		return *x.HostAddress
+	}
+	return ""
+}
+
 type NetInRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -209,6 +218,8 @@ type NetInRequest struct {
 	// Absent: the host port.
 	ContainerPort *uint32               `protobuf:"varint,2,opt,name=container_port,json=containerPort" json:"container_port,omitempty"`
 	Protocol      *PortMapping_Protocol `protobuf:"varint,100,opt,name=protocol,enum=warden.PortMapping_Protocol" json:"protocol,omitempty"`
+	// As in PortMapping.
+	HostAddress   *string `protobuf:"bytes,200,opt,name=host_address,json=hostAddress" json:"host_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -271,6 +282,13 @@ func (x *NetInRequest) GetProtocol() PortMapping_Protocol {
 	return PortMapping_TCP
 }
 
+func (x *NetInRequest) GetHostAddress() string {
+	if x != nil && x.HostAddress != nil {
+		return *x.HostAddress
+	}
+	return ""
+}
+
 type NetInResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	HostPort      *uint32                `protobuf:"varint,1,req,name=host_port,json=hostPort" json:"host_port,omitempty"`
@@ -324,10 +342,12 @@ func (x *NetInResponse) GetContainerPort() uint32 {
 }
 
 type NetInRemoveRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
-	HostPort      *uint32                `protobuf:"varint,2,req,name=host_port,json=hostPort" json:"host_port,omitempty"`
-	Protocol      *PortMapping_Protocol  `protobuf:"varint,3,opt,name=protocol,enum=warden.PortMapping_Protocol" json:"protocol,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Handle   *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
+	HostPort *uint32                `protobuf:"varint,2,req,name=host_port,json=hostPort" json:"host_port,omitempty"`
+	Protocol *PortMapping_Protocol  `protobuf:"varint,3,opt,name=protocol,enum=warden.PortMapping_Protocol" json:"protocol,omitempty"`
+	// Needed only if the container has the port on several addresses.
+	HostAddress   *string `protobuf:"bytes,200,opt,name=host_address,json=hostAddress" json:"host_address,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -383,6 +403,13 @@ func (x *NetInRemoveRequest) GetProtocol() PortMapping_Protocol {
 	return PortMapping_TCP
 }
 
+func (x *NetInRemoveRequest) GetHostAddress() string {
+	if x != nil && x.HostAddress != nil {
+		return *x.HostAddress
+	}
+	return ""
+}
+
 type NetInRemoveResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -432,7 +459,14 @@ type NetOutRequest struct {
 	IcmpType *int32 `protobuf:"varint,6,opt,name=icmp_type,json=icmpType" json:"icmp_type,omitempty"`
 	IcmpCode *int32 `protobuf:"varint,7,opt,name=icmp_code,json=icmpCode" json:"icmp_code,omitempty"`
 	// Log new TCP connections to the kernel's log.
-	Log           *bool `protobuf:"varint,8,opt,name=log" json:"log,omitempty"`
+	Log *bool `protobuf:"varint,8,opt,name=log" json:"log,omitempty"`
+	// Opens the public addresses: all protocols, unless a protocol or port is given.
+	Internet *bool `protobuf:"varint,200,opt,name=internet" json:"internet,omitempty"`
+	// Networks to shut, whatever allows them. The protocol and ports narrow that
+	// only in a request that opens nothing.
+	Deny []string `protobuf:"bytes,201,rep,name=deny" json:"deny,omitempty"`
+	// Opens the addresses that the container gets for a name, or for "*.DOMAIN".
+	Host          *string `protobuf:"bytes,202,opt,name=host" json:"host,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -523,6 +557,27 @@ func (x *NetOutRequest) GetLog() bool {
 	return false
 }
 
+func (x *NetOutRequest) GetInternet() bool {
+	if x != nil && x.Internet != nil {
+		return *x.Internet
+	}
+	return false
+}
+
+func (x *NetOutRequest) GetDeny() []string {
+	if x != nil {
+		return x.Deny
+	}
+	return nil
+}
+
+func (x *NetOutRequest) GetHost() string {
+	if x != nil && x.Host != nil {
+		return *x.Host
+	}
+	return ""
+}
+
 type NetOutResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -559,31 +614,313 @@ func (*NetOutResponse) Descriptor() ([]byte, []int) {
 	return file_warden_network_proto_rawDescGZIP(), []int{6}
 }
 
+// NetOutRule is a NetOutRequest without its handle.
+type NetOutRule struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Network       *string                 `protobuf:"bytes,2,opt,name=network" json:"network,omitempty"`
+	Port          *uint32                 `protobuf:"varint,3,opt,name=port" json:"port,omitempty"`
+	PortRange     *string                 `protobuf:"bytes,4,opt,name=port_range,json=portRange" json:"port_range,omitempty"`
+	Protocol      *NetOutRequest_Protocol `protobuf:"varint,5,opt,name=protocol,enum=warden.NetOutRequest_Protocol" json:"protocol,omitempty"`
+	IcmpType      *int32                  `protobuf:"varint,6,opt,name=icmp_type,json=icmpType" json:"icmp_type,omitempty"`
+	IcmpCode      *int32                  `protobuf:"varint,7,opt,name=icmp_code,json=icmpCode" json:"icmp_code,omitempty"`
+	Log           *bool                   `protobuf:"varint,8,opt,name=log" json:"log,omitempty"`
+	Internet      *bool                   `protobuf:"varint,9,opt,name=internet" json:"internet,omitempty"`
+	Deny          []string                `protobuf:"bytes,10,rep,name=deny" json:"deny,omitempty"`
+	Host          *string                 `protobuf:"bytes,11,opt,name=host" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetOutRule) Reset() {
+	*x = NetOutRule{}
+	mi := &file_warden_network_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetOutRule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetOutRule) ProtoMessage() {}
+
+func (x *NetOutRule) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_network_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetOutRule.ProtoReflect.Descriptor instead.
+func (*NetOutRule) Descriptor() ([]byte, []int) {
+	return file_warden_network_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *NetOutRule) GetNetwork() string {
+	if x != nil && x.Network != nil {
+		return *x.Network
+	}
+	return ""
+}
+
+func (x *NetOutRule) GetPort() uint32 {
+	if x != nil && x.Port != nil {
+		return *x.Port
+	}
+	return 0
+}
+
+func (x *NetOutRule) GetPortRange() string {
+	if x != nil && x.PortRange != nil {
+		return *x.PortRange
+	}
+	return ""
+}
+
+func (x *NetOutRule) GetProtocol() NetOutRequest_Protocol {
+	if x != nil && x.Protocol != nil {
+		return *x.Protocol
+	}
+	return NetOutRequest_TCP
+}
+
+func (x *NetOutRule) GetIcmpType() int32 {
+	if x != nil && x.IcmpType != nil {
+		return *x.IcmpType
+	}
+	return 0
+}
+
+func (x *NetOutRule) GetIcmpCode() int32 {
+	if x != nil && x.IcmpCode != nil {
+		return *x.IcmpCode
+	}
+	return 0
+}
+
+func (x *NetOutRule) GetLog() bool {
+	if x != nil && x.Log != nil {
+		return *x.Log
+	}
+	return false
+}
+
+func (x *NetOutRule) GetInternet() bool {
+	if x != nil && x.Internet != nil {
+		return *x.Internet
+	}
+	return false
+}
+
+func (x *NetOutRule) GetDeny() []string {
+	if x != nil {
+		return x.Deny
+	}
+	return nil
+}
+
+func (x *NetOutRule) GetHost() string {
+	if x != nil && x.Host != nil {
+		return *x.Host
+	}
+	return ""
+}
+
+// NetOutRemoveRequest deletes the rules that a NetOutRequest with these fields
+// makes, whether or not they log.
+type NetOutRemoveRequest struct {
+	state         protoimpl.MessageState  `protogen:"open.v1"`
+	Handle        *string                 `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
+	Network       *string                 `protobuf:"bytes,2,opt,name=network" json:"network,omitempty"`
+	Port          *uint32                 `protobuf:"varint,3,opt,name=port" json:"port,omitempty"`
+	PortRange     *string                 `protobuf:"bytes,4,opt,name=port_range,json=portRange" json:"port_range,omitempty"`
+	Protocol      *NetOutRequest_Protocol `protobuf:"varint,5,opt,name=protocol,enum=warden.NetOutRequest_Protocol" json:"protocol,omitempty"`
+	IcmpType      *int32                  `protobuf:"varint,6,opt,name=icmp_type,json=icmpType" json:"icmp_type,omitempty"`
+	IcmpCode      *int32                  `protobuf:"varint,7,opt,name=icmp_code,json=icmpCode" json:"icmp_code,omitempty"`
+	Log           *bool                   `protobuf:"varint,8,opt,name=log" json:"log,omitempty"`
+	Internet      *bool                   `protobuf:"varint,9,opt,name=internet" json:"internet,omitempty"`
+	Deny          []string                `protobuf:"bytes,10,rep,name=deny" json:"deny,omitempty"`
+	Host          *string                 `protobuf:"bytes,11,opt,name=host" json:"host,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetOutRemoveRequest) Reset() {
+	*x = NetOutRemoveRequest{}
+	mi := &file_warden_network_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetOutRemoveRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetOutRemoveRequest) ProtoMessage() {}
+
+func (x *NetOutRemoveRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_network_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetOutRemoveRequest.ProtoReflect.Descriptor instead.
+func (*NetOutRemoveRequest) Descriptor() ([]byte, []int) {
+	return file_warden_network_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *NetOutRemoveRequest) GetHandle() string {
+	if x != nil && x.Handle != nil {
+		return *x.Handle
+	}
+	return ""
+}
+
+func (x *NetOutRemoveRequest) GetNetwork() string {
+	if x != nil && x.Network != nil {
+		return *x.Network
+	}
+	return ""
+}
+
+func (x *NetOutRemoveRequest) GetPort() uint32 {
+	if x != nil && x.Port != nil {
+		return *x.Port
+	}
+	return 0
+}
+
+func (x *NetOutRemoveRequest) GetPortRange() string {
+	if x != nil && x.PortRange != nil {
+		return *x.PortRange
+	}
+	return ""
+}
+
+func (x *NetOutRemoveRequest) GetProtocol() NetOutRequest_Protocol {
+	if x != nil && x.Protocol != nil {
+		return *x.Protocol
+	}
+	return NetOutRequest_TCP
+}
+
+func (x *NetOutRemoveRequest) GetIcmpType() int32 {
+	if x != nil && x.IcmpType != nil {
+		return *x.IcmpType
+	}
+	return 0
+}
+
+func (x *NetOutRemoveRequest) GetIcmpCode() int32 {
+	if x != nil && x.IcmpCode != nil {
+		return *x.IcmpCode
+	}
+	return 0
+}
+
+func (x *NetOutRemoveRequest) GetLog() bool {
+	if x != nil && x.Log != nil {
+		return *x.Log
+	}
+	return false
+}
+
+func (x *NetOutRemoveRequest) GetInternet() bool {
+	if x != nil && x.Internet != nil {
+		return *x.Internet
+	}
+	return false
+}
+
+func (x *NetOutRemoveRequest) GetDeny() []string {
+	if x != nil {
+		return x.Deny
+	}
+	return nil
+}
+
+func (x *NetOutRemoveRequest) GetHost() string {
+	if x != nil && x.Host != nil {
+		return *x.Host
+	}
+	return ""
+}
+
+type NetOutRemoveResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetOutRemoveResponse) Reset() {
+	*x = NetOutRemoveResponse{}
+	mi := &file_warden_network_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetOutRemoveResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetOutRemoveResponse) ProtoMessage() {}
+
+func (x *NetOutRemoveResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_network_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetOutRemoveResponse.ProtoReflect.Descriptor instead.
+func (*NetOutRemoveResponse) Descriptor() ([]byte, []int) {
+	return file_warden_network_proto_rawDescGZIP(), []int{9}
+}
+
 var File_warden_network_proto protoreflect.FileDescriptor
 
 const file_warden_network_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/network.proto\x12\x06warden\"\xa9\x01\n" +
+	"\x14warden/network.proto\x12\x06warden\"\xcd\x01\n" +
 	"\vPortMapping\x12\x1b\n" +
 	"\thost_port\x18\x01 \x01(\rR\bhostPort\x12%\n" +
 	"\x0econtainer_port\x18\x02 \x01(\rR\rcontainerPort\x128\n" +
-	"\bprotocol\x18\x03 \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\"\x1c\n" +
+	"\bprotocol\x18\x03 \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\x12\"\n" +
+	"\fhost_address\x18\xc8\x01 \x01(\tR\vhostAddress\"\x1c\n" +
 	"\bProtocol\x12\a\n" +
 	"\x03TCP\x10\x00\x12\a\n" +
-	"\x03UDP\x10\x01\"\xa4\x01\n" +
+	"\x03UDP\x10\x01\"\xc8\x01\n" +
 	"\fNetInRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1b\n" +
 	"\thost_port\x18\x03 \x01(\rR\bhostPort\x12%\n" +
 	"\x0econtainer_port\x18\x02 \x01(\rR\rcontainerPort\x128\n" +
-	"\bprotocol\x18d \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\"S\n" +
+	"\bprotocol\x18d \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\x12\"\n" +
+	"\fhost_address\x18\xc8\x01 \x01(\tR\vhostAddress\"S\n" +
 	"\rNetInResponse\x12\x1b\n" +
 	"\thost_port\x18\x01 \x02(\rR\bhostPort\x12%\n" +
-	"\x0econtainer_port\x18\x02 \x02(\rR\rcontainerPort\"\x83\x01\n" +
+	"\x0econtainer_port\x18\x02 \x02(\rR\rcontainerPort\"\xa7\x01\n" +
 	"\x12NetInRemoveRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1b\n" +
 	"\thost_port\x18\x02 \x02(\rR\bhostPort\x128\n" +
-	"\bprotocol\x18\x03 \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\"\x15\n" +
-	"\x13NetInRemoveResponse\"\xad\x02\n" +
+	"\bprotocol\x18\x03 \x01(\x0e2\x1c.warden.PortMapping.ProtocolR\bprotocol\x12\"\n" +
+	"\fhost_address\x18\xc8\x01 \x01(\tR\vhostAddress\"\x15\n" +
+	"\x13NetInRemoveResponse\"\xf4\x02\n" +
 	"\rNetOutRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x18\n" +
 	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x12\n" +
@@ -593,13 +930,45 @@ const file_warden_network_proto_rawDesc = "" +
 	"\bprotocol\x18\x05 \x01(\x0e2\x1e.warden.NetOutRequest.ProtocolR\bprotocol\x12\x1b\n" +
 	"\ticmp_type\x18\x06 \x01(\x05R\bicmpType\x12\x1b\n" +
 	"\ticmp_code\x18\a \x01(\x05R\bicmpCode\x12\x10\n" +
-	"\x03log\x18\b \x01(\bR\x03log\"/\n" +
+	"\x03log\x18\b \x01(\bR\x03log\x12\x1b\n" +
+	"\binternet\x18\xc8\x01 \x01(\bR\binternet\x12\x13\n" +
+	"\x04deny\x18\xc9\x01 \x03(\tR\x04deny\x12\x13\n" +
+	"\x04host\x18\xca\x01 \x01(\tR\x04host\"/\n" +
 	"\bProtocol\x12\a\n" +
 	"\x03TCP\x10\x00\x12\a\n" +
 	"\x03UDP\x10\x01\x12\b\n" +
 	"\x04ICMP\x10\x02\x12\a\n" +
 	"\x03ALL\x10\x03\"\x10\n" +
-	"\x0eNetOutResponseB'Z%github.com/warden/warden/proto"
+	"\x0eNetOutResponse\"\xa5\x02\n" +
+	"\n" +
+	"NetOutRule\x12\x18\n" +
+	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12\x1d\n" +
+	"\n" +
+	"port_range\x18\x04 \x01(\tR\tportRange\x12:\n" +
+	"\bprotocol\x18\x05 \x01(\x0e2\x1e.warden.NetOutRequest.ProtocolR\bprotocol\x12\x1b\n" +
+	"\ticmp_type\x18\x06 \x01(\x05R\bicmpType\x12\x1b\n" +
+	"\ticmp_code\x18\a \x01(\x05R\bicmpCode\x12\x10\n" +
+	"\x03log\x18\b \x01(\bR\x03log\x12\x1a\n" +
+	"\binternet\x18\t \x01(\bR\binternet\x12\x12\n" +
+	"\x04deny\x18\n" +
+	" \x03(\tR\x04deny\x12\x12\n" +
+	"\x04host\x18\v \x01(\tR\x04host\"\xc6\x02\n" +
+	"\x13NetOutRemoveRequest\x12\x16\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x18\n" +
+	"\anetwork\x18\x02 \x01(\tR\anetwork\x12\x12\n" +
+	"\x04port\x18\x03 \x01(\rR\x04port\x12\x1d\n" +
+	"\n" +
+	"port_range\x18\x04 \x01(\tR\tportRange\x12:\n" +
+	"\bprotocol\x18\x05 \x01(\x0e2\x1e.warden.NetOutRequest.ProtocolR\bprotocol\x12\x1b\n" +
+	"\ticmp_type\x18\x06 \x01(\x05R\bicmpType\x12\x1b\n" +
+	"\ticmp_code\x18\a \x01(\x05R\bicmpCode\x12\x10\n" +
+	"\x03log\x18\b \x01(\bR\x03log\x12\x1a\n" +
+	"\binternet\x18\t \x01(\bR\binternet\x12\x12\n" +
+	"\x04deny\x18\n" +
+	" \x03(\tR\x04deny\x12\x12\n" +
+	"\x04host\x18\v \x01(\tR\x04host\"\x16\n" +
+	"\x14NetOutRemoveResponseB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_network_proto_rawDescOnce sync.Once
@@ -614,28 +983,33 @@ func file_warden_network_proto_rawDescGZIP() []byte {
 }
 
 var file_warden_network_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_warden_network_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_warden_network_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_warden_network_proto_goTypes = []any{
-	(PortMapping_Protocol)(0),   // 0: warden.PortMapping.Protocol
-	(NetOutRequest_Protocol)(0), // 1: warden.NetOutRequest.Protocol
-	(*PortMapping)(nil),         // 2: warden.PortMapping
-	(*NetInRequest)(nil),        // 3: warden.NetInRequest
-	(*NetInResponse)(nil),       // 4: warden.NetInResponse
-	(*NetInRemoveRequest)(nil),  // 5: warden.NetInRemoveRequest
-	(*NetInRemoveResponse)(nil), // 6: warden.NetInRemoveResponse
-	(*NetOutRequest)(nil),       // 7: warden.NetOutRequest
-	(*NetOutResponse)(nil),      // 8: warden.NetOutResponse
+	(PortMapping_Protocol)(0),    // 0: warden.PortMapping.Protocol
+	(NetOutRequest_Protocol)(0),  // 1: warden.NetOutRequest.Protocol
+	(*PortMapping)(nil),          // 2: warden.PortMapping
+	(*NetInRequest)(nil),         // 3: warden.NetInRequest
+	(*NetInResponse)(nil),        // 4: warden.NetInResponse
+	(*NetInRemoveRequest)(nil),   // 5: warden.NetInRemoveRequest
+	(*NetInRemoveResponse)(nil),  // 6: warden.NetInRemoveResponse
+	(*NetOutRequest)(nil),        // 7: warden.NetOutRequest
+	(*NetOutResponse)(nil),       // 8: warden.NetOutResponse
+	(*NetOutRule)(nil),           // 9: warden.NetOutRule
+	(*NetOutRemoveRequest)(nil),  // 10: warden.NetOutRemoveRequest
+	(*NetOutRemoveResponse)(nil), // 11: warden.NetOutRemoveResponse
 }
 var file_warden_network_proto_depIdxs = []int32{
 	0, // 0: warden.PortMapping.protocol:type_name -> warden.PortMapping.Protocol
 	0, // 1: warden.NetInRequest.protocol:type_name -> warden.PortMapping.Protocol
 	0, // 2: warden.NetInRemoveRequest.protocol:type_name -> warden.PortMapping.Protocol
 	1, // 3: warden.NetOutRequest.protocol:type_name -> warden.NetOutRequest.Protocol
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	1, // 4: warden.NetOutRule.protocol:type_name -> warden.NetOutRequest.Protocol
+	1, // 5: warden.NetOutRemoveRequest.protocol:type_name -> warden.NetOutRequest.Protocol
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_warden_network_proto_init() }
@@ -649,7 +1023,7 @@ func file_warden_network_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_network_proto_rawDesc), len(file_warden_network_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

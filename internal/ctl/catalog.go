@@ -69,10 +69,17 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_LimitBandwidth: {examples: words{"limit_bandwidth web --rate 1M --burst 64K"}},
 	proto.Message_LimitPids:      {optional: "max", examples: words{"limit_pids web --max 100"}},
 
-	proto.Message_NetIn:       {examples: words{"net_in web --container_port 8080", "net_in web --host_port 5353 --container_port 53 --protocol UDP"}},
+	proto.Message_NetIn: {examples: words{
+		"net_in web --container_port 8080",
+		"net_in web -p 127.0.0.1:8080:80",
+		"net_in web --host_port 5353 --container_port 53 --protocol UDP"}},
 	proto.Message_NetInRemove: {examples: words{"net_in_remove web 5353 --protocol UDP"}},
-	proto.Message_NetOut:      {examples: words{"net_out web --network 192.0.2.0/24 --port 443", "net_out web --network 0.0.0.0/0 --protocol ALL"}},
-	proto.Message_Dial:        {examples: words{"dial cache 6379 <commands.txt"}},
+	proto.Message_NetOut: {examples: words{
+		"net_out web --internet",
+		"net_out web --deny 203.0.113.0/24",
+		"net_out web --network 192.0.2.0/24 --port 443"}},
+	proto.Message_NetOutRemove: {examples: words{"net_out_remove web --internet", "net_out_remove web --network 192.0.2.0/24 --port 443"}},
+	proto.Message_Dial:         {examples: words{"dial cache 6379 <commands.txt"}},
 
 	proto.Message_CopyIn:   {examples: words{"copy_in web /srv/site/ /home/vcap/site"}},
 	proto.Message_CopyOut:  {examples: words{"copy_out web /home/vcap/logs/ /var/tmp/logs --owner www-data"}},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -30,13 +29,15 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		request.Rootfs = new(qualified(reference))
 		return nil
 	})
-	ports := flags.StringArrayP("publish", "p", nil, "map `PORTS`: [HOST:]CONTAINER[/udp]; repeatable")
+	ports := flags.StringArrayP("publish", "p", nil, "map `PORTS`: [[ADDRESS:]HOST:]CONTAINER[/udp]; repeatable")
+	rules := bindNetOut(flags)
 	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path at `SRC:DST`, read-only unless :rw follows; repeatable")
 	hideFlags(flags, "mappings[")
 	c.labelArguments(&request.Labels, labelHelp, false)
 
 	labels := c.rest
 	c.rest = func(arguments []string) error {
+		request.NetOut = append(request.NetOut, rules()...)
 		return errors.Join(
 			labels(arguments),
 			appendParsed(&request.Mappings, *ports, parseMapping),
@@ -117,31 +118,6 @@ func parseLabel(text string) (*proto.Label, error) {
 		label.Value = &value
 	}
 	return label, nil
-}
-
-func parseMapping(text string) (*proto.PortMapping, error) {
-	invalid := fmt.Errorf("invalid port mapping %q: want [HOST:]CONTAINER[/tcp|udp], with ports from 1 to 65535", text)
-	mapping := &proto.PortMapping{}
-	ports, protocol, hasProtocol := strings.Cut(text, "/")
-	if hasProtocol {
-		number, known := proto.PortMapping_Protocol_value[strings.ToUpper(protocol)]
-		if !known {
-			return nil, invalid
-		}
-		mapping.Protocol = new(proto.PortMapping_Protocol(number))
-	}
-	var numbers []*uint32
-	for _, port := range strings.SplitN(ports, ":", 2) {
-		n, err := strconv.ParseUint(port, 10, 16)
-		if err != nil || n == 0 {
-			return nil, invalid
-		}
-		numbers = append(numbers, new(uint32(n)))
-	}
-	if mapping.ContainerPort = numbers[len(numbers)-1]; len(numbers) == 2 {
-		mapping.HostPort = numbers[0]
-	}
-	return mapping, nil
 }
 
 func parseBindMount(text string) (*proto.CreateRequest_BindMount, error) {

@@ -39,6 +39,7 @@ type port struct {
 	Host      uint32 `json:"host_port"`
 	Container uint32 `json:"container_port"`
 	Protocol  string `json:"protocol"`
+	Address   string `json:"host_address,omitempty"`
 }
 
 func (s *session) psCommand() *cobra.Command {
@@ -158,7 +159,7 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 		c.MemoryLimit = limit
 	}
 	for _, m := range info.GetMappings() {
-		c.Ports = append(c.Ports, port{m.GetHostPort(), m.GetContainerPort(), m.GetProtocol().String()})
+		c.Ports = append(c.Ports, port{m.GetHostPort(), m.GetContainerPort(), m.GetProtocol().String(), m.GetHostAddress()})
 	}
 	for _, label := range info.GetLabels() {
 		c.Labels[label.GetKey()] = label.GetValue()
@@ -181,7 +182,8 @@ func (c summary) ports() string {
 	const most = 3
 	var shown []string
 	for _, p := range c.Ports[:min(most, len(c.Ports))] {
-		shown = append(shown, fmt.Sprintf("%d->%d/%s", p.Host, p.Container, strings.ToLower(p.Protocol)))
+		text := fmt.Sprintf("%s:%d->%d/%s", p.Address, p.Host, p.Container, strings.ToLower(p.Protocol))
+		shown = append(shown, strings.TrimPrefix(text, ":"))
 	}
 	if len(c.Ports) > most {
 		shown = append(shown, fmt.Sprintf("+%d", len(c.Ports)-most))

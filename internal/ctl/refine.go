@@ -24,6 +24,8 @@ func (s *session) refine(c *requestCommand) {
 	case *proto.SetLabelsRequest:
 		c.Use += " [KEY=VALUE...]"
 		c.labelArguments(&request.Labels, labelHelp, true)
+	case *proto.NetInRequest:
+		refineNetIn(c, request)
 	case *proto.ExecRequest:
 		s.refineExec(c, request)
 	case *proto.AttachRequest:

@@ -29,6 +29,9 @@ const (
 	ErrorCodes      compat.ID = 21
 	ContainerIDs    compat.ID = 22
 	GraceTimeLabels compat.ID = 23
+	PrivatePorts    compat.ID = 35
+	NetOutRules     compat.ID = 36
+	Internet        compat.ID = 37
 	Forward         compat.ID = 42
 )
 
@@ -85,5 +88,11 @@ var table = []declaration{
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 	{id: GraceTimeLabels, name: "grace-time-labels", fields: []string{"SetGraceTimeRequest.labels"}},
+	{id: PrivatePorts, name: "private-ports", depot: readOnly,
+		fields: []string{"NetInRequest.host_address", "NetInRemoveRequest.host_address", "PortMapping.host_address"}},
+	{id: NetOutRules, name: "net-out-rules", requests: types{proto.Message_NetOutRemove},
+		fields: []string{"CreateRequest.net_out", "NetOutRequest.host"}},
+	{id: Internet, name: "internet", depot: readOnly, fields: []string{"NetOutRequest.internet", "NetOutRequest.deny",
+		"NetOutRule.internet", "NetOutRule.deny", "NetOutRemoveRequest.internet", "NetOutRemoveRequest.deny"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
 }

@@ -52,3 +52,15 @@ func (r Range) Prefixes() []netip.Prefix {
 
 // String spells r as iptables' iprange match does.
 func (r Range) String() string { return r.First.String() + "-" + r.Last.String() }
+
+// Short spells r as an address if it can, else as a prefix, else as a range.
+func (r Range) Short() string {
+	switch p, exact := r.Prefix(); {
+	case r.First == r.Last:
+		return r.First.String()
+	case exact:
+		return p.String()
+	default:
+		return r.String()
+	}
+}

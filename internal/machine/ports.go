@@ -3,9 +3,11 @@ package machine
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/netin"
 	"github.com/warden/warden/portpool"
 )
@@ -18,10 +20,15 @@ func (m *Machine) TakePort(wanted netin.Mapping) (netin.Mapping, error) {
 		return netin.Mapping{}, err
 	}
 	defer m.users.Done()
-	port, err := m.host.ports.Take(string(wanted.Protocol), wanted.Host)
+	if wanted.Address.IsValid() && !network.IsLocal(wanted.Address) {
+		return netin.Mapping{}, fault.Invalid.Of(fault.Network).New(
+			fmt.Sprintf("%s is not an address of this host", wanted.Address), "give one that `ip address` shows, or none for all of them")
+	}
+	pool := m.host.ports.On(wanted.Address)
+	port, err := pool.Take(string(wanted.Protocol), wanted.Host)
 	if errors.Is(err, portpool.ErrTaken) || errors.Is(err, portpool.ErrExhausted) {
 		m.host.teardowns.settle() // A container that was just destroyed may hold it.
-		port, err = m.host.ports.Take(string(wanted.Protocol), wanted.Host)
+		port, err = pool.Take(string(wanted.Protocol), wanted.Host)
 	}
 	switch {
 	case errors.Is(err, portpool.ErrTaken):
@@ -50,7 +57,7 @@ func (m *Machine) releasePorts(chosen func(netin.Mapping) bool) {
 		if !chosen(held) {
 			return false
 		}
-		m.host.ports.Release(string(held.Protocol), held.Host)
+		m.host.ports.On(held.Address).Release(string(held.Protocol), held.Host)
 		return true
 	})
 }
@@ -59,6 +66,6 @@ func (m *Machine) releasePorts(chosen func(netin.Mapping) bool) {
 func (m *Machine) restorePorts(mappings []netin.Mapping) {
 	m.ports = slices.Clone(mappings)
 	for _, held := range mappings {
-		m.host.ports.Restore(string(held.Protocol), held.Host)
+		m.host.ports.On(held.Address).Restore(string(held.Protocol), held.Host)
 	}
 }

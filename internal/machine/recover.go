@@ -45,6 +45,7 @@ func (h *Host) Recover(ctx context.Context) ([]*Recovered, error) {
 	if err := r.prepare(); err != nil {
 		return nil, err
 	}
+	revokeRules(living, dead)
 	if err := r.restoreFirewall(ctx, living); err != nil {
 		return nil, err
 	}

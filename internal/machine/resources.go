@@ -38,6 +38,7 @@ type resources struct {
 	ports       *portpool.Pool
 	descriptors *fdreserve.Reserve
 	teardowns   *teardownQueue
+	revocations revocations
 	// noNameServer is set while new machines get no name server.
 	noNameServer atomic.Bool
 

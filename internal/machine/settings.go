@@ -37,6 +37,9 @@ func (m *Machine) Apply(old, next depot.Settings) error {
 	}
 	ctx, cancel := kernelContext()
 	defer cancel()
+	if err := m.host.revocations.await(ctx, next.Egress); err != nil {
+		return err
+	}
 	return m.host.firewall.Set(ctx, m.policy(next))
 }
 

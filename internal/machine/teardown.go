@@ -10,7 +10,9 @@ import (
 // Discard has the machine torn down in the background, and returns a channel
 // that closes when the first attempt is over. Call it once.
 func (m *Machine) Discard() <-chan struct{} {
-	m.handlers.Store(nil)
+	if wasContainer := m.handlers.Swap(nil) != nil; wasContainer {
+		m.host.revocations.begin(m.link.ContainerIP())
+	}
 	m.mu.Lock()
 	m.discarded = true
 	m.mu.Unlock()
@@ -32,7 +34,7 @@ func (m *Machine) tearDown(ctx context.Context) error {
 		// A firewall that fails must not keep the disk from being freed. The link
 		// goes last, by when the dying namespace has usually taken it along.
 		if err := errors.Join(m.disk.Remove(ctx), a.Cgroup.Remove(ctx),
-			m.host.firewall.Remove(ctx, a.ID, m.link.ContainerIP()), m.link.Remove()); err != nil {
+			m.removeRules(ctx), m.link.Remove()); err != nil {
 			return err
 		}
 		if err := m.host.depot.Remove(m.dir, a.ID); err != nil {

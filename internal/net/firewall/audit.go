@@ -15,20 +15,20 @@ type audit struct {
 	allowed    []Rule
 	hostAccess bool
 	policies   map[netip.Addr]Policy
-	udpPorts   map[uint16]netin.Mapping
+	udpPorts   map[uint16][]netin.Mapping
 	isLocal    func(netip.Addr) bool
 }
 
 func newAudit(p plan, o Options, isLocal func(netip.Addr) bool) audit {
 	a := audit{
 		pool: p.pool, allowed: allowed(o.Allow), hostAccess: o.AllowHostAccess, isLocal: isLocal,
-		policies: map[netip.Addr]Policy{}, udpPorts: map[uint16]netin.Mapping{},
+		policies: map[netip.Addr]Policy{}, udpPorts: map[uint16][]netin.Mapping{},
 	}
 	for _, policy := range p.policies {
 		a.policies[policy.Address] = policy
 		for _, m := range policy.Mappings {
 			if m.Protocol == netin.UDP {
-				a.udpPorts[m.Host] = m
+				a.udpPorts[m.Host] = append(a.udpPorts[m.Host], m)
 			}
 		}
 	}
@@ -41,19 +41,51 @@ func (a audit) wrong(f flow) bool {
 	from, to := f.source.Addr(), f.deliveredTo.Addr()
 	switch {
 	case a.isContainer(from) && a.isLocal(to):
-		return !a.hostAccess
+		return !a.reachesHost(a.policies[from], f) || a.missedMapping(f)
+	case a.isContainer(to) && f.redirected():
+		return !slices.ContainsFunc(a.policies[to].Mappings, f.through) || a.isContainer(from) && !a.reachesMapping(a.policies[from], f)
 	case a.isContainer(from):
 		masqueraded := f.seenAs.Addr() != from
-		opens := func(r Rule) bool { return r.opens(f) }
-		open := slices.ContainsFunc(a.allowed, opens) || slices.ContainsFunc(a.policies[from].Egress, opens)
-		return !open || !masqueraded && !a.isContainer(to)
-	case a.isContainer(to) && f.redirected():
-		return !slices.Contains(a.policies[to].Mappings, f.mapping())
+		return !a.reaches(a.policies[from], f) || !masqueraded && !a.isContainer(to)
 	case a.isContainer(to):
 		return !a.isLocal(from)
 	default:
-		return f.bypasses(a.udpPorts[f.destination.Port()]) && a.isLocal(to)
+		return a.missedMapping(f) && a.isLocal(to)
 	}
+}
+
+func (a audit) missedMapping(f flow) bool {
+	return slices.ContainsFunc(a.udpPorts[f.destination.Port()], f.bypasses)
+}
+
+// reachesHost follows warden-input.
+func (a audit) reachesHost(p Policy, f flow) bool {
+	return a.hostAccess && !p.denies(f.protocol, f.deliveredTo)
+}
+
+// reachesMapping follows warden-hairpin.
+func (a audit) reachesMapping(p Policy, f flow) bool {
+	return !p.denies(f.protocol, f.destination) && (a.hostAccess || a.opens(p, f.protocol, f.destination, false))
+}
+
+// reaches follows warden-egress.
+func (a audit) reaches(p Policy, f flow) bool {
+	to := f.deliveredTo.Addr()
+	public := OnInternet(to) && !f.redirected() && !a.pool.Contains(to) && !a.isContainer(to)
+	return !p.denies(f.protocol, f.deliveredTo) && (a.opens(p, f.protocol, f.deliveredTo, public) || a.opensByName(p, f))
+}
+
+// opens reports whether an address is known to be allowed. The library does not
+// tell an ICMP flow's type; if that is allowed, its next packet makes a new entry.
+func (a audit) opens(p Policy, over protocol, to netip.AddrPort, public bool) bool {
+	opens := func(r Rule) bool {
+		return !r.Deny && r.Host == "" && (public || !r.Internet) && r.covers(over, to) && r.ICMPType == anyICMP && r.ICMPCode == anyICMP
+	}
+	return slices.ContainsFunc(a.allowed, opens) || slices.ContainsFunc(p.Egress, opens)
+}
+
+func (p Policy) denies(over protocol, to netip.AddrPort) bool {
+	return slices.ContainsFunc(p.Egress, func(r Rule) bool { return r.Deny && r.covers(over, to) })
 }
 
 func (a audit) isContainer(addr netip.Addr) bool {
@@ -61,12 +93,8 @@ func (a audit) isContainer(addr netip.Addr) bool {
 	return known || a.pool.Contains(addr) && iprange.Number(addr)%4 == 2
 }
 
-// opens reports whether r is known to allow f. The library does not tell an
-// ICMP flow's type; if that is allowed, its next packet makes a new entry.
-func (r Rule) opens(f flow) bool {
-	port := f.deliveredTo.Port()
-	return (r.Protocol == anyProtocol || r.Protocol == f.protocol) &&
-		r.destinations().Contains(f.deliveredTo.Addr()) &&
-		r.LowPort <= port && port <= r.HighPort &&
-		r.ICMPType == anyICMP && r.ICMPCode == anyICMP
+// covers reports whether r's protocol, addresses and ports include a destination.
+func (r Rule) covers(over protocol, to netip.AddrPort) bool {
+	return (r.Protocol == anyProtocol || r.Protocol == over) &&
+		r.destinations().Contains(to.Addr()) && r.LowPort <= to.Port() && to.Port() <= r.HighPort
 }

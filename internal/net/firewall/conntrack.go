@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/netin"
 )
 
@@ -50,16 +51,23 @@ func newFlow(c *netlink.ConntrackFlow) flow {
 
 func (f flow) redirected() bool { return f.destination != f.deliveredTo }
 
-// mapping returns the mapping that would have redirected f as it was.
-func (f flow) mapping() netin.Mapping {
-	return netin.Mapping{Protocol: netin.Protocol(f.protocol), Host: f.destination.Port(), Container: f.deliveredTo.Port()}
+// sentTo reports whether f began at the port that m maps, provided it is
+// addressed to the host.
+func (f flow) sentTo(m netin.Mapping) bool {
+	return f.protocol == protocol(m.Protocol) && f.destination.Port() == m.Host &&
+		(!m.Address.IsValid() || f.destination.Addr() == m.Address)
+}
+
+// through reports whether m would have redirected f as it was.
+func (f flow) through(m netin.Mapping) bool {
+	return f.sentTo(m) && f.deliveredTo.Port() == m.Container
 }
 
 // bypasses reports whether f is a UDP flow that m should carry but that began
 // before it, provided f is addressed to the host. A sender can keep such a flow
 // alive for ever, whereas a refused TCP connection leaves nothing.
 func (f flow) bypasses(m netin.Mapping) bool {
-	return m.Protocol == netin.UDP && f.protocol == udp && !f.redirected() && f.destination.Port() == m.Host
+	return f.protocol == udp && !f.redirected() && f.sentTo(m)
 }
 
 // flowFilter picks the flows to delete.
@@ -111,8 +119,7 @@ type hostAddresses map[netip.Addr]bool
 func (h hostAddresses) has(a netip.Addr) bool {
 	local, known := h[a]
 	if !known {
-		routes, err := netlink.RouteGet(a.AsSlice())
-		local = err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+		local = network.IsLocal(a)
 		h[a] = local
 	}
 	return local
@@ -123,19 +130,27 @@ func involving(addresses map[netip.Addr]bool) flowFilter {
 	return func(f flow) bool { return addresses[f.source.Addr()] || addresses[f.deliveredTo.Addr()] }
 }
 
-// outdated picks the flows that a change of one container's mappings makes
-// wrong. It returns nil if there can be none.
-func outdated(previous, next Policy) flowFilter {
+// outdated picks the flows that a change of one container's policy makes wrong.
+// It returns nil if there can be none. The plan must hold the change.
+func (k *kernel) outdated(previous, next Policy) flowFilter {
 	removed := without(previous.Mappings, next.Mappings)
 	addedUDP := slices.DeleteFunc(without(next.Mappings, previous.Mappings),
 		func(m netin.Mapping) bool { return m.Protocol != netin.UDP })
-	if len(removed)+len(addedUDP) == 0 {
+	narrowed := narrows(previous, next)
+	if len(removed)+len(addedUDP) == 0 && !narrowed {
 		return nil
 	}
 	host := hostAddresses{}
+	var judge audit
+	if narrowed {
+		judge = newAudit(k.plan, k.options, host.has)
+	}
 	return func(f flow) bool {
+		if narrowed && f.source.Addr() == next.Address && judge.wrong(f) {
+			return true
+		}
 		if f.redirected() {
-			return f.deliveredTo.Addr() == next.Address && slices.Contains(removed, f.mapping())
+			return f.deliveredTo.Addr() == next.Address && slices.ContainsFunc(removed, f.through)
 		}
 		return slices.ContainsFunc(addedUDP, f.bypasses) && host.has(f.destination.Addr())
 	}

@@ -152,7 +152,7 @@ func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 }
 
 // Set replaces a container's policy, which keeps its address. Connections
-// through a mapping that goes are cut, and UDP flows to a port that is newly
+// that it no longer allows or maps are cut, and UDP flows to a port that is newly
 // mapped reach the container. After an error the earlier policy stands.
 func (f *Firewall) Set(ctx context.Context, p Policy) error {
 	if err := p.validate(); err != nil {
@@ -162,11 +162,10 @@ func (f *Firewall) Set(ctx context.Context, p Policy) error {
 	if err := f.submit(ctx, f.updates, c); err != nil {
 		return err
 	}
-	stale := outdated(c.previous, p)
-	if stale == nil {
+	if c.outdated == nil {
 		return nil
 	}
-	err := f.kernel.flows.delete(stale)
+	err := f.kernel.flows.delete(c.outdated)
 	if err != nil {
 		c.previous.ID, c.previous.Address = p.ID, p.Address
 		err = errors.Join(err, f.submit(context.WithoutCancel(ctx), f.updates, &change{policy: c.previous}))
@@ -178,10 +177,20 @@ func (f *Firewall) Set(ctx context.Context, p Policy) error {
 // address and ports may be reused. Its link must be down. Remove can be
 // repeated, and concurrent calls share their work.
 func (f *Firewall) Remove(ctx context.Context, id string, address netip.Addr) error {
+	return f.submitRemoval(ctx, &change{policy: Policy{ID: id, Address: address}, remove: true})
+}
+
+// Revoke is Remove that also deletes the rules of other containers that
+// [WithoutContainer] leaves out.
+func (f *Firewall) Revoke(ctx context.Context, id string, address netip.Addr) error {
+	return f.submitRemoval(ctx, &change{policy: Policy{ID: id, Address: address}, remove: true, revoke: true})
+}
+
+func (f *Firewall) submitRemoval(ctx context.Context, c *change) error {
 	if !f.started.Load() {
 		return nil // Start drops whatever no known container accounts for
 	}
-	return f.submit(ctx, f.removals, &change{policy: Policy{ID: id, Address: address}, remove: true})
+	return f.submit(ctx, f.removals, c)
 }
 
 // submit has the writer make a change. Once the writer has taken it, ctx no

@@ -32,9 +32,17 @@ func (h host) verify(k *kernel) {
 func TestRulesAreSpeltAsIptablesPrintsThem(t *testing.T) {
 	onEachBackend(t, func(t *testing.T, h host) {
 		want := policy(0, 2)
-		want.Mappings = append(want.Mappings, netin.Mapping{Protocol: netin.UDP, Host: 1, Container: 65535})
+		want.Mappings = append(want.Mappings, netin.Mapping{Protocol: netin.UDP, Host: 1, Container: 65535, Address: netip.MustParseAddr("127.0.0.1")})
 		for seed := range 300 {
-			want.Egress = append(want.Egress, anyRule.Example(seed))
+			r := anyRule.Example(seed)
+			switch {
+			case seed < 50:
+				r.Deny, r.Log = true, false
+			case seed < 70:
+				r = r.traffic()
+				r.Internet = true
+			}
+			want.Egress = append(want.Egress, r)
 		}
 		stray := Policy{ID: "stray", Address: netip.MustParseAddr("172.16.0.2")}
 		f := h.start(want, stray)

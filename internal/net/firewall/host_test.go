@@ -63,9 +63,11 @@ func (h host) run(input string, args ...string) string {
 	h.t.Helper()
 	cmd := exec.Command(h.multi, args...)
 	cmd.Stdin = strings.NewReader(input)
-	output, err := cmd.CombinedOutput()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
 	if err != nil {
-		h.t.Fatalf("%v: %v: %s", args, err, output)
+		h.t.Fatalf("%v: %v: %s", args, err, &stderr)
 	}
 	return string(output)
 }

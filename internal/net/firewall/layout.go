@@ -16,15 +16,21 @@ const (
 )
 
 var (
-	inputChain       = chain{"filter", "warden-input"}
-	outputChain      = chain{"filter", "warden-output"}
-	forwardChain     = chain{"filter", "warden-forward"}
-	egressChain      = chain{"filter", "warden-egress"}
-	sourcesChain     = chain{"filter", "warden-sources"}
-	rejectChain      = chain{"filter", "warden-reject"}
-	preroutingChain  = chain{"nat", "warden-prerouting"}
-	portsChain       = chain{"nat", "warden-ports"}
-	postroutingChain = chain{"nat", "warden-postrouting"}
+	inputChain          = chain{"filter", "warden-input"}
+	outputChain         = chain{"filter", "warden-output"}
+	forwardChain        = chain{"filter", "warden-forward"}
+	egressChain         = chain{"filter", "warden-egress"}
+	sourcesChain        = chain{"filter", "warden-sources"}
+	denialsChain        = chain{"filter", "warden-denials"}
+	groupsChain         = chain{"filter", "warden-groups"}
+	resolverChain       = chain{"filter", "warden-resolver"}
+	internetChain       = chain{"filter", "warden-internet"}
+	hairpinChain        = chain{"filter", "warden-hairpin"}
+	hairpinSourcesChain = chain{"filter", "warden-hairpin-sources"}
+	rejectChain         = chain{"filter", "warden-reject"}
+	preroutingChain     = chain{"nat", "warden-prerouting"}
+	portsChain          = chain{"nat", "warden-ports"}
+	postroutingChain    = chain{"nat", "warden-postrouting"}
 )
 
 // hook is the one jump from a built-in chain to ours. It stands first.
@@ -41,36 +47,50 @@ var hooks = []hook{
 	{chain{"nat", "OUTPUT"}, preroutingChain},
 }
 
+// Parts of rules. A match ends in a space.
+const (
+	fromContainer = "-i " + network.NamePrefix + "+ "
+	toContainer   = "-o " + network.NamePrefix + "+ "
+	redirected    = "-m conntrack --ctstate DNAT "
+	established   = "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
+	// An unexpected segment is dropped, as a reset would end its connection.
+	invalid = "-m conntrack --ctstate INVALID -j DROP"
+	// Conntrack takes a connection that it first sees midway to be opened by
+	// whoever speaks. That must not save one that was cut.
+	midway = "-p tcp -m tcp ! --tcp-flags FIN,SYN,RST,ACK SYN -m conntrack --ctstate NEW "
+)
+
+func jump(c chain) string { return "-j " + c.name }
+
 // sharedChains returns the chains that serve all containers. They match on the
 // name of the interface, so a container is confined before it has a rule.
 func sharedChains(o Options, pool iprange.Range) ruleset {
-	const (
-		fromContainer = "-i " + network.NamePrefix + "+ "
-		toContainer   = "-o " + network.NamePrefix + "+ "
-		established   = "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
-		// An unexpected segment is dropped, as a reset would end its connection.
-		invalid = "-m conntrack --ctstate INVALID -j DROP"
-	)
-	reject := "-j " + rejectChain.name
-
-	input := []string{fromContainer + established, fromContainer + invalid, fromContainer + reject}
-	// Conntrack takes a connection that it first sees midway to be opened by
-	// whoever speaks. That must not save one that a container opened to the
-	// host while the firewall was flushed.
-	output := []string{toContainer + "-p tcp -m tcp ! --tcp-flags FIN,SYN,RST,ACK SYN -m conntrack --ctstate NEW " + reject}
+	reject, fromPool := jump(rejectChain), "-m iprange --src-range "+pool.String()+" "
+	atHost := reject
 	if o.AllowHostAccess {
-		input, output = []string{fromContainer + "-j ACCEPT"}, nil
+		atHost = "-j ACCEPT"
 	}
 
 	// A container's own rules come before allow_networks, so that they can log.
-	egress := []string{established, invalid, "-j " + sourcesChain.name}
+	egress := []string{
+		established, invalid, toContainer + midway + reject, toContainer + redirected + jump(hairpinChain),
+		jump(denialsChain), jump(sourcesChain), jump(groupsChain),
+	}
+	hairpin := []string{jump(hairpinSourcesChain)}
 	for _, r := range allowed(o.Allow) {
 		egress = append(egress, r.lines(egressChain.name)...)
+		hairpin = append(hairpin, r.hairpinLines(hairpinChain.name)...)
 	}
 
 	return ruleset{
-		inputChain:  input,
-		outputChain: output,
+		inputChain: {
+			fromContainer + established,
+			fromContainer + invalid,
+			fromContainer + jump(resolverChain),
+			fromContainer + jump(denialsChain),
+			fromContainer + atHost,
+		},
+		outputChain: {toContainer + midway + reject},
 		forwardChain: {
 			fromContainer + "-j " + egressChain.name,
 			toContainer + "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT",
@@ -78,20 +98,32 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 			toContainer + reject,
 			// Between Destroy and the removal of its mappings a container has no
 			// route, and what is sent to it would take the default one.
-			"-m iprange --dst-range " + pool.String() + " -m conntrack --ctstate DNAT " + reject,
+			"-m iprange --dst-range " + pool.String() + " " + redirected + reject,
 		},
-		egressChain:  append(egress, reject),
-		sourcesChain: nil,
+		egressChain:         append(egress, reject),
+		hairpinChain:        append(hairpin, atHost),
+		internetChain:       internetLines(pool),
+		sourcesChain:        nil,
+		denialsChain:        nil,
+		hairpinSourcesChain: nil,
+		groupsChain:         nil,
+		resolverChain:       nil,
 		rejectChain: {
 			// The kernel limits the rate of ICMP errors, but not of resets.
 			"-p tcp -j REJECT --reject-with tcp-reset",
 			"-j REJECT --reject-with icmp-port-unreachable",
 		},
-		preroutingChain: {"! " + fromContainer + "-m addrtype --dst-type LOCAL -j " + portsChain.name},
-		portsChain:      nil,
+		preroutingChain: {
+			// Translation comes before the kernel refuses 127/8 from other hosts.
+			"-d 127.0.0.0/8 -m addrtype ! --src-type LOCAL -j RETURN",
+			"-m addrtype --dst-type LOCAL " + jump(portsChain),
+		},
+		portsChain: nil,
 		postroutingChain: {
 			"-s 127.0.0.0/8 " + toContainer + "-j MASQUERADE",
-			"! " + toContainer + "-m iprange --src-range " + pool.String() + " -m addrtype ! --src-type LOCAL -j MASQUERADE",
+			"! " + toContainer + fromPool + "-m addrtype ! --src-type LOCAL -j MASQUERADE",
+			// A container drops what comes from its own address.
+			toContainer + fromPool + redirected + "-m addrtype ! --src-type LOCAL -j MASQUERADE",
 		},
 	}
 }
@@ -108,11 +140,26 @@ func allowed(networks []netip.Prefix) []Rule {
 }
 
 // masqueradeOutsidePool serves a container that is older than the configured pool.
-func masqueradeOutsidePool(a netip.Addr) string {
-	return fmt.Sprintf("-s %s/32 ! -o %s+ -j MASQUERADE", a, network.NamePrefix)
+func masqueradeOutsidePool(a netip.Addr) []string {
+	from := fmt.Sprintf("-s %s/32 ", a)
+	return []string{from + "! " + toContainer + "-j MASQUERADE", from + toContainer + redirected + "-j MASQUERADE"}
 }
 
-func containerChain(id string) chain { return chain{"filter", containerChainPrefix + id} }
+func containerChain(id string) chain { return allowing.of(id) }
+
+// A ruleChain is a kind of chain that a container has while it has rules for it.
+type ruleChain struct {
+	prefix, branchPrefix string
+	root                 chain // finds the container's chain by its address
+}
+
+var (
+	allowing   = ruleChain{containerChainPrefix, "warden-from-", sourcesChain}
+	denying    = ruleChain{"warden-d-", "warden-deny-", denialsChain}
+	hairpinned = ruleChain{"warden-h-", "warden-hairpin-", hairpinSourcesChain}
+)
+
+func (k ruleChain) of(id string) chain { return chain{"filter", k.prefix + id} }
 
 // branch is a chain for a block of 64 ports or 64 containers, which exists only
 // while it has rules. Blocks keep short both a new connection's search and the
@@ -133,11 +180,11 @@ func portBranch(m netin.Mapping) branch {
 	}
 }
 
-func sourceBranch(a netip.Addr) branch {
+func (k ruleChain) branch(a netip.Addr) branch {
 	subnet := netip.PrefixFrom(a, 24).Masked()
 	return branch{
-		root:  sourcesChain,
-		leaf:  chain{"filter", chainPrefix + "from-" + subnet.Addr().String()},
+		root:  k.root,
+		leaf:  chain{"filter", k.branchPrefix + subnet.Addr().String()},
 		match: "-s " + subnet.String(),
 	}
 }

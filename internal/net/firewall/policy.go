@@ -55,6 +55,12 @@ func without[T comparable](a, b []T) []T {
 	return slices.DeleteFunc(slices.Clone(a), func(x T) bool { return drop[x] })
 }
 
+// narrows reports whether next may forbid a connection that previous allowed.
+func narrows(previous, next Policy) bool {
+	return slices.ContainsFunc(without(previous.Egress, next.Egress), func(r Rule) bool { return !r.Deny }) ||
+		slices.ContainsFunc(without(next.Egress, previous.Egress), func(r Rule) bool { return r.Deny })
+}
+
 // plan is the policies and the chains that enforce them. Copies of a plan share
 // their slices, which are therefore replaced and never written to.
 type plan struct {
@@ -77,7 +83,9 @@ func (p plan) set(next Policy) {
 	previous, known := p.policies[next.ID]
 	p.policies[next.ID] = next
 	if !known && !p.pool.Contains(next.Address) {
-		p.chains.add(postroutingChain, masqueradeOutsidePool(next.Address))
+		for _, line := range masqueradeOutsidePool(next.Address) {
+			p.chains.add(postroutingChain, line)
+		}
 	}
 	for _, m := range without(previous.Mappings, next.Mappings) {
 		p.chains.removeFromBranch(portBranch(m), m.Rule(next.Address))
@@ -85,39 +93,69 @@ func (p plan) set(next Policy) {
 	for _, m := range without(next.Mappings, previous.Mappings) {
 		p.chains.addToBranch(portBranch(m), m.Rule(next.Address))
 	}
-	p.setEgress(next, previous.Egress)
+	if !slices.Equal(previous.Egress, next.Egress) {
+		p.setEgress(next)
+	}
 }
 
-func (p plan) setEgress(next Policy, previous []Rule) {
-	own := containerChain(next.ID)
-	jump := fmt.Sprintf("-s %s/32 -j %s", next.Address, own.name)
-	if len(next.Egress) == 0 {
-		if len(previous) > 0 {
-			p.chains.removeFromBranch(sourceBranch(next.Address), jump)
-			delete(p.chains, own)
+func (p plan) setEgress(next Policy) {
+	name := containerChain(next.ID).name
+	var allows, denials, hairpinAllows, hairpinDenials []string
+	named := map[Rule]bool{}                         // names with the same traffic share their lines
+	for _, r := range slices.Backward(next.Egress) { // the latest rule wins
+		if r.Host != "" {
+			if named[r.traffic()] {
+				continue
+			}
+			named[r.traffic()] = true
 		}
-		return
+		if r.Deny {
+			denials, hairpinDenials = append(denials, r.lines(name)...), append(hairpinDenials, r.hairpinLines(name)...)
+		} else {
+			allows, hairpinAllows = append(allows, r.lines(name)...), append(hairpinAllows, r.hairpinLines(name)...)
+		}
 	}
-	if len(previous) == 0 {
-		p.chains.addToBranch(sourceBranch(next.Address), jump)
-	}
+	p.setChain(allowing, next, allows)
+	p.setChain(denying, next, denials)
+	p.setChain(hairpinned, next, append(hairpinDenials, hairpinAllows...))
+}
 
-	added, kept := next.Egress, []string(nil)
-	if hasPrefix(next.Egress, previous) {
-		added, kept = next.Egress[len(previous):], p.chains[own]
+// setChain gives a container's chain its lines, or removes it if there are none.
+func (p plan) setChain(kind ruleChain, owner Policy, lines []string) {
+	own, branch := kind.of(owner.ID), kind.branch(owner.Address)
+	entry := fmt.Sprintf("-s %s/32 %s", owner.Address, jump(own))
+	_, exists := p.chains[own]
+	switch {
+	case len(lines) > 0:
+		p.chains[own] = lines
+		if !exists {
+			p.chains.addToBranch(branch, entry)
+		}
+	case exists:
+		p.chains.removeFromBranch(branch, entry)
+		delete(p.chains, own)
 	}
-	var lines []string
-	for _, r := range slices.Backward(added) { // the latest rule wins
-		lines = append(lines, r.lines(own.name)...)
+}
+
+// revoked returns the policies that name the container at address, without the
+// rules that do.
+func (p plan) revoked(address netip.Addr) (changed []Policy) {
+	for _, policy := range p.policies {
+		if rules, found := WithoutContainer(policy.Egress, address); found {
+			policy.Egress = rules
+			changed = append(changed, policy)
+		}
 	}
-	p.chains[own] = append(lines, kept...)
+	return changed
 }
 
 // forget removes a container's policy, if it has one.
 func (p plan) forget(id string) {
 	if previous, known := p.policies[id]; known {
 		p.set(Policy{ID: id, Address: previous.Address})
-		p.chains.remove(postroutingChain, masqueradeOutsidePool(previous.Address))
+		for _, line := range masqueradeOutsidePool(previous.Address) {
+			p.chains.remove(postroutingChain, line)
+		}
 		delete(p.policies, id)
 	}
 }
@@ -143,7 +181,7 @@ func readPolicy(chains ruleset, id string, addr netip.Addr) Policy {
 			}
 		}
 	}
-	lines := chains[containerChain(id)]
+	lines := slices.Concat(chains[allowing.of(id)], chains[denying.of(id)])
 	for i, line := range slices.Backward(lines) {
 		if r, ok := readRule(line); ok {
 			r.Log = i > 0 && strings.Contains(lines[i-1], "-j LOG ")

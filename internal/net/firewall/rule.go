@@ -1,16 +1,15 @@
 package firewall
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/iprange"
-	"github.com/warden/warden/proto"
 )
 
 // protocol is named as iptables names it.
@@ -28,7 +27,7 @@ func (p protocol) hasPorts() bool { return p == tcp || p == udp }
 // anyICMP stands for every ICMP type, or every code.
 const anyICMP = -1
 
-// Rule opens some of a container's outbound traffic. Ranges are inclusive, and
+// Rule opens or shuts some of a container's outbound traffic. Ranges are inclusive, and
 // a field that does not apply to the protocol matches everything, so rules that
 // mean the same are equal.
 type Rule struct {
@@ -40,6 +39,12 @@ type Rule struct {
 	ICMPType int32      `json:"icmp_type"`
 	ICMPCode int32      `json:"icmp_code"`
 	Log      bool       `json:"log,omitempty"`
+
+	// At most one of these is set. Internet and Host stand in for First and Last,
+	// which then span every address.
+	Deny     bool   `json:"deny,omitempty"`
+	Internet bool   `json:"internet,omitempty"`
+	Host     string `json:"host,omitempty"`
 }
 
 // everything returns the rule that opens all of a protocol.
@@ -56,68 +61,31 @@ func (r Rule) to(destinations iprange.Range) Rule {
 
 func (r Rule) destinations() iprange.Range { return iprange.Range{First: r.First, Last: r.Last} }
 
-// ParseRules reads a NetOut request, which gives a rule for each range of
-// addresses that its network stands for. None of its text reaches iptables.
-func ParseRules(req *proto.NetOutRequest) ([]Rule, error) {
-	network := strings.TrimSpace(req.GetNetwork())
-	r, err := parseTraffic(req, network)
-	if err != nil {
-		return nil, fault.Invalid.Of(fault.Network).Wrap(err)
-	}
-	if network == "" {
-		return []Rule{r}, nil
-	}
-	ranges, err := iprange.Parse(network, iprange.SystemResolver())
-	if err != nil {
-		return nil, fmt.Errorf("network %.64q %w", network, err)
-	}
-	rules := make([]Rule, len(ranges))
-	for i, destinations := range ranges {
-		rules[i] = r.to(destinations)
-	}
-	return rules, nil
+// traffic returns the rule that opens r's protocol and ports at every address.
+func (r Rule) traffic() Rule {
+	r.Deny, r.Internet, r.Host = false, false, ""
+	return r.to(everything(r.Protocol).destinations())
 }
 
 // WithoutLatest returns rules, oldest first, less all that the latest request
-// can have added: those at the end that differ only in their destinations.
+// can have opened: those at the end that differ only in their destinations.
 func WithoutLatest(rules []Rule) []Rule {
 	n := len(rules)
-	for n > 0 && rules[n-1] == rules[len(rules)-1].to(rules[n-1].destinations()) {
+	for n > 0 && !rules[n-1].Deny && rules[n-1].traffic() == rules[len(rules)-1].traffic() {
 		n--
 	}
 	return rules[:n]
 }
 
-// parseTraffic returns the request's rule for every destination.
-func parseTraffic(req *proto.NetOutRequest, network string) (Rule, error) {
-	portRange := strings.TrimSpace(req.GetPortRange())
-	if network == "" && portRange == "" && req.Port == nil {
-		return Rule{}, fault.New("Please specify network, port, and/or port_range.", "network 0.0.0.0/0 opens every destination")
+// WithoutContainer returns rules less those that name the container at address,
+// or nothing beyond its /30. It reports whether there were any.
+func WithoutContainer(rules []Rule, address netip.Addr) ([]Rule, bool) {
+	subnet := netip.PrefixFrom(address, 30)
+	names := func(r Rule) bool { return subnet.Contains(r.First) && subnet.Contains(r.Last) }
+	if !slices.ContainsFunc(rules, names) {
+		return rules, false
 	}
-
-	r := everything(protocol(strings.ToLower(req.GetProtocol().String())))
-	var err error
-	switch {
-	case portRange != "":
-		if r.LowPort, r.HighPort, err = parsePortRange(portRange); err != nil {
-			return Rule{}, err
-		}
-	case req.GetPort() > math.MaxUint16:
-		return Rule{}, fmt.Errorf("port %d is above %d", req.GetPort(), math.MaxUint16)
-	case req.GetPort() != 0, req.Port != nil && (r.Protocol.hasPorts() || network == ""):
-		r.LowPort, r.HighPort = uint16(req.GetPort()), uint16(req.GetPort())
-	}
-	if r.Protocol == icmp {
-		// To iptables, and so to existing clients, type 255 also means any.
-		if req.IcmpType != nil && *req.IcmpType != math.MaxUint8 {
-			r.ICMPType = *req.IcmpType
-		}
-		if req.IcmpCode != nil {
-			r.ICMPCode = *req.IcmpCode
-		}
-	}
-	r.Log = req.GetLog() && (r.Protocol == tcp || r.Protocol == anyProtocol)
-	return r, r.Validate()
+	return slices.DeleteFunc(slices.Clone(rules), names), true
 }
 
 // Validate reports whether r can be applied. One that ParseRules returned can.
@@ -143,16 +111,3 @@ func (r Rule) Validate() error {
 }
 
 func (r Rule) everyPort() bool { return r.LowPort == 0 && r.HighPort == math.MaxUint16 }
-
-func parsePortRange(text string) (low, high uint16, err error) {
-	from, to, _ := strings.Cut(text, ":")
-	l, lowOK := iprange.ParseNumber(cmp.Or(strings.TrimSpace(from), "0"), 16)
-	h, highOK := iprange.ParseNumber(strings.TrimSpace(to), 16)
-	if !lowOK || !highOK {
-		return 0, 0, fault.Advise(fmt.Errorf("port_range %.64q is not two ports", text), "write it as low:high, such as 8000:8080")
-	}
-	if h <= l {
-		return 0, 0, fault.New("Port range maximum must be greater than minimum", "use port to open a single port")
-	}
-	return uint16(l), uint16(h), nil
-}

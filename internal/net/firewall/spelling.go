@@ -17,12 +17,62 @@ const icmpCodeIs = `"0x0>>0x16&0x3c@0x0>>0x10&0xff=`
 
 // lines returns r as rules of the chain named chainName.
 func (r Rule) lines(chainName string) []string {
-	accept := r.match() + "-j ACCEPT"
+	if r.Host != "" {
+		return r.hostLines(chainName)
+	}
+	return r.linesMatching(Rule.match, chainName)
+}
+
+// hairpinLines is lines for connections to mapped ports, which are judged by the
+// address and port of the host that they were sent to.
+func (r Rule) hairpinLines(chainName string) (lines []string) {
+	if r.Internet || r.Host != "" || r.Protocol == icmp {
+		return nil
+	}
+	for _, prefix := range r.destinations().Prefixes() {
+		lines = append(lines, r.to(iprange.Of(prefix)).linesMatching(Rule.matchOriginal, chainName)...)
+	}
+	return lines
+}
+
+func (r Rule) linesMatching(match func(Rule) string, chainName string) []string {
+	verdict := match(r) + "-j " + r.target()
 	if !r.Log {
-		return []string{accept}
+		return []string{verdict}
 	}
 	r.Protocol = tcp
-	return []string{r.match() + `-j LOG --log-prefix "` + chainName + ` "`, accept}
+	return []string{match(r) + `-j LOG --log-prefix "` + chainName + ` "`, verdict}
+}
+
+func (r Rule) target() string {
+	switch {
+	case r.Deny:
+		return rejectChain.name
+	case r.Internet:
+		return internetChain.name
+	default:
+		return "ACCEPT"
+	}
+}
+
+// matchOriginal is match for the destination, a prefix, before it was translated.
+func (r Rule) matchOriginal() string {
+	var protocol, options string
+	if r.Protocol != anyProtocol {
+		protocol = fmt.Sprintf("-p %s ", r.Protocol)
+	}
+	if prefix, _ := r.destinations().Prefix(); prefix.Bits() > 0 {
+		options = "--ctorigdst " + r.destinations().Short() + " "
+	}
+	if r.LowPort == r.HighPort {
+		options += fmt.Sprintf("--ctorigdstport %d ", r.LowPort)
+	} else if !r.everyPort() {
+		options += fmt.Sprintf("--ctorigdstport %d:%d ", r.LowPort, r.HighPort)
+	}
+	if options == "" {
+		return protocol
+	}
+	return protocol + "-m conntrack " + options
 }
 
 // match is empty or ends in a space.
@@ -54,8 +104,8 @@ func (r Rule) match() string {
 	return b.String()
 }
 
-// readRule is the inverse of lines for the ACCEPT rule. It reports false for
-// any other. The words are read loosely and then checked by spelling them anew.
+// readRule is the inverse of lines for the rule with the verdict. It reports false
+// for any other. The words are read loosely and then checked by spelling them anew.
 func readRule(line string) (Rule, bool) {
 	integer := func(s string) int64 {
 		n, _ := strconv.ParseInt(s, 0, 32)
@@ -65,6 +115,8 @@ func readRule(line string) (Rule, bool) {
 	words := strings.Fields(line)
 	for i := 0; i+1 < len(words); i += 2 {
 		switch value := words[i+1]; words[i] {
+		case "-j":
+			r.Deny, r.Internet = value == rejectChain.name, value == internetChain.name
 		case "-p":
 			r.Protocol = protocol(value)
 		case "-d", "--dst-range":

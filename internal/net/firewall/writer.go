@@ -22,9 +22,11 @@ const (
 type change struct {
 	policy Policy
 	remove bool
+	revoke bool // also remove the rules that name the container
 
 	// Set before done is closed.
 	previous Policy
+	outdated flowFilter // nil if an update leaves every flow right
 	err      error
 	done     chan struct{}
 }
@@ -68,6 +70,11 @@ func gather(first *change, queue <-chan *change) []*change {
 
 func (f *Firewall) update(ctx context.Context, changes []*change) {
 	f.commit(ctx, changes)
+	for _, c := range changes {
+		if c.err == nil {
+			c.outdated = f.kernel.outdated(c.previous, c.policy)
+		}
+	}
 	finish(changes)
 }
 
@@ -77,7 +84,7 @@ func (f *Firewall) remove(ctx context.Context, changes []*change) {
 	addresses := map[netip.Addr]bool{}
 	for _, c := range changes {
 		addresses[c.policy.Address] = true
-		if _, known := f.kernel.plan.policies[c.policy.ID]; known {
+		if _, known := f.kernel.plan.policies[c.policy.ID]; known || c.revoke && len(f.kernel.plan.revoked(c.policy.Address)) > 0 {
 			ruled = append(ruled, c)
 		}
 	}
@@ -103,6 +110,11 @@ func (f *Firewall) commit(ctx context.Context, changes []*change) {
 			next.forget(c.policy.ID)
 		} else {
 			next.set(c.policy)
+		}
+		if c.revoke {
+			for _, other := range next.revoked(c.policy.Address) {
+				next.set(other)
+			}
 		}
 	}
 	err := f.kernel.apply(ctx, next)

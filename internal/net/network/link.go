@@ -154,3 +154,9 @@ func isGone(err error) bool {
 	_, notFound := errors.AsType[netlink.LinkNotFoundError](err)
 	return notFound || errors.Is(err, unix.ENODEV)
 }
+
+// IsLocal reports whether a is one of the host's own addresses.
+func IsLocal(a netip.Addr) bool {
+	routes, err := netlink.RouteGet(a.AsSlice())
+	return err == nil && len(routes) > 0 && routes[0].Type == unix.RTN_LOCAL
+}

@@ -112,12 +112,14 @@ func (s *Snapshot) Created() time.Time { return time.Unix(s.CreatedAt, s.Created
 func (s *Snapshot) Features() compat.Features {
 	ids := []compat.ID{feature.Base}
 	for id, used := range map[compat.ID]bool{
-		feature.Images:    s.Allocation.Image != "",
-		feature.UDPPorts:  slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Protocol == netin.UDP }),
-		feature.PidsLimit: s.Limits.Pids != nil,
-		feature.CPUCap:    s.Limits.Cores != 0,
-		feature.Pause:     s.State == Paused,
-		feature.Labels:    len(s.Labels) > 0,
+		feature.Images:       s.Allocation.Image != "",
+		feature.UDPPorts:     slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Protocol == netin.UDP }),
+		feature.PrivatePorts: slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Address.IsValid() }),
+		feature.Internet:     slices.ContainsFunc(s.Egress, func(r firewall.Rule) bool { return r.Internet || r.Deny }),
+		feature.PidsLimit:    s.Limits.Pids != nil,
+		feature.CPUCap:       s.Limits.Cores != 0,
+		feature.Pause:        s.State == Paused,
+		feature.Labels:       len(s.Labels) > 0,
 	} {
 		if used {
 			ids = append(ids, id)
