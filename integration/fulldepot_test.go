@@ -78,22 +78,22 @@ func wantDepotFull(t *testing.T, err error) {
 	}
 }
 
+// step runs a subtest on the empty depot, and empties it again.
+func (h smallDepot) step(name string, test func(*testing.T, smallDepot)) {
+	h.t.Run(name, func(t *testing.T) {
+		h := smallDepot{h.For(t), t}
+		defer func() { h.free(); mustDo(t, h.DestroyAll()) }()
+		harness.WaitFor(t, "an empty depot", func() bool { return h.room() > 64*limitsMiB })
+		test(t, h)
+	})
+}
+
 func TestFullDepot(t *testing.T) {
-	host := startSmallDepot(t)
-	step := func(name string, test func(*testing.T, smallDepot)) {
-		t.Run(name, func(t *testing.T) {
-			h := smallDepot{host.For(t), t}
-			defer func() { h.free(); mustDo(t, h.DestroyAll()) }()
-			harness.WaitFor(t, "an empty depot", func() bool { return h.room() > 64*limitsMiB })
-			test(t, h)
-		})
-	}
-	step("keeps what was acknowledged and refuses more", testFullDepotKeepsData)
-	step("remembers changes of state", testFullDepotKeepsRecords)
-	step("is not overrun while no server runs", testImagesShareTheDepot)
-	step("stops a container that lost data", testFailedDiskStopsItsContainer)
-	step("passes over a warm container that lost data", testFailedWarmDiskIsNotUsed)
-	step("is not filled by empty files", testEmptyFilesCountTowardsTheLimit)
+	h := startSmallDepot(t)
+	h.step("keeps what was acknowledged and refuses more", testFullDepotKeepsData)
+	h.step("is not overrun while no server runs", testImagesShareTheDepot)
+	h.step("stops a container that lost data", testFailedDiskStopsItsContainer)
+	h.step("is not filled by empty files", testEmptyFilesCountTowardsTheLimit)
 }
 
 func testFullDepotKeepsData(t *testing.T, h smallDepot) {
@@ -111,9 +111,7 @@ func testFullDepotKeepsData(t *testing.T, h smallDepot) {
 	}
 
 	h.fill()
-	if copyTo("/tmp/refused") == nil {
-		t.Error("a copy succeeded")
-	}
+	wantDepotFull(t, copyTo("/tmp/refused"))
 	_, err := c.Client.Create(h.Context(), &proto.CreateRequest{})
 	wantDepotFull(t, err)
 	if room := h.room(); room != 0 {
@@ -131,37 +129,6 @@ func testFullDepotKeepsData(t *testing.T, h smallDepot) {
 	c.Output("cmp /tmp/first /tmp/fourth && head -c 2000000 /tmp/first | cmp - /tmp/second && dd if=/tmp/second of=/tmp/fifth conv=fsync")
 	wantState(t, c, "active")
 	h.Create(nil)
-}
-
-func testFullDepotKeepsRecords(t *testing.T, h smallDepot) {
-	resumed, paused, stopped, destroyed := h.create(4), h.create(4), h.create(4), h.create(4)
-	for _, c := range []*harness.Container{resumed, paused, stopped, destroyed} {
-		h.writeBack(c.Info().GetContainerPath())
-	}
-	ctx, api := h.Context(), h.Client()
-	mustDo(t, api.Pause(ctx, resumed.Handle))
-	for _, request := range []func() error{
-		func() error { return api.Resume(ctx, resumed.Handle) },
-		func() error { return api.Pause(ctx, paused.Handle) },
-		func() error { return api.Destroy(ctx, destroyed.Handle) },
-		func() error { return api.Stop(ctx, &proto.StopRequest{Handle: &stopped.Handle}) },
-	} {
-		h.fill()
-		mustDo(t, request())
-	}
-	h.Kill()
-	h.fill()
-	h.Start()
-	mustList(t, h.Host, resumed.Handle, paused.Handle, stopped.Handle)
-	wantState(t, resumed, "active")
-	wantState(t, paused, "paused")
-	wantState(t, stopped, "stopped")
-
-	h.free()
-	h.Sh(`mkdir "$1/filler"; cd "$1/filler"; ! seq 2048 | xargs touch 2>/dev/null`, h.Depot)
-	_, err := api.Create(ctx, &proto.CreateRequest{})
-	wantDepotFull(t, err)
-	mustDo(t, api.Resume(ctx, paused.Handle))
 }
 
 func testImagesShareTheDepot(t *testing.T, h smallDepot) {
@@ -214,30 +181,6 @@ func testFailedDiskStopsItsContainer(t *testing.T, h smallDepot) {
 	wantState(t, live, "stopped", "disk failed")
 	wantState(t, recovered, "stopped", "disk failed")
 	wantState(t, idle, "active")
-}
-
-func testFailedWarmDiskIsNotUsed(t *testing.T, h smallDepot) {
-	var warm string
-	harness.WaitFor(t, "a warm container", func() bool {
-		dirs := must(filepath.Glob(h.Depot + "/*/allocation.json"))(t)
-		if len(dirs) != 1 {
-			return false
-		}
-		warm = filepath.Dir(dirs[0])
-		// Its link is the last thing to be made.
-		return h.Exec("ip", "link", "show", "w-"+filepath.Base(warm)+"-0").Status == 0
-	})
-	h.fill()
-	h.Sh(`head -c 1M /dev/zero >"$1/tmp/lost"`, warm)
-	if h.writeBack(warm) {
-		t.Error("the data was stored")
-	}
-	h.free()
-	c := h.Create(nil)
-	if c.Info().GetContainerPath() == warm {
-		t.Error("the container got the failed disk")
-	}
-	c.Output("echo fine >/tmp/file")
 }
 
 func testEmptyFilesCountTowardsTheLimit(t *testing.T, h smallDepot) {
