@@ -20,6 +20,7 @@ import (
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/requests"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -95,7 +96,7 @@ func FuzzDispatch(f *testing.F) {
 		}
 		failure := exchangeWith(t, s, message)
 		ended := failure == nil && (number == int32(proto.Message_Stop) || number == int32(proto.Message_Pause))
-		if failure != nil && strings.Contains(failure.Error(), "current state") {
+		if errors.Is(failure, fault.WrongState) {
 			ended = true
 		}
 		destroyAll(s, func(handle string) bool { return handle != subject || ended })
