@@ -21,6 +21,11 @@ func (c *Client) Stop(ctx context.Context, request *proto.StopRequest) error {
 	return send(ctx, c, request)
 }
 
+// Start makes a stopped container active again. It does nothing to an active one.
+func (c *Client) Start(ctx context.Context, handle string) (*proto.StartResponse, error) {
+	return call[*proto.StartResponse](ctx, c, &proto.StartRequest{Handle: &handle})
+}
+
 // Destroy stops a container and removes it.
 func (c *Client) Destroy(ctx context.Context, handle string) error {
 	return send(ctx, c, &proto.DestroyRequest{Handle: &handle})

@@ -38,7 +38,7 @@ type allocationFields struct{ depot.Allocation }
 
 // An instance is one container's state.
 //
-// Its locks are taken in the order changing, starting, and last the record's own.
+// Its locks are taken in the order ending, changing, starting, and last the record's own.
 type instance struct {
 	host     *Host
 	exported allocationFields
@@ -46,6 +46,9 @@ type instance struct {
 	machine kernelSide
 	record  record
 
+	// ending is held for reading while processes are being ended. Start takes it,
+	// so that no earlier Stop can end what runs afterwards.
+	ending sync.RWMutex
 	// changing is held by a request that changes settings, so that each sees the
 	// last one's result. Reading needs no lock.
 	changing sync.Mutex

@@ -42,7 +42,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	now := time.Now()
 	c.attach(m, &depot.Snapshot{
 		Allocation: m.Allocation(), Handle: depot.Text(cmp.Or(req.GetHandle(), m.Allocation().ID)), State: depot.State(born),
-		CreatedAt: now.Unix(), CreatedNanos: int64(now.Nanosecond()), RootfsName: depot.Text(spec.machine.Rootfs),
+		CreatedAt: now.Unix(), CreatedNanos: int64(now.Nanosecond()), RootfsName: depot.Text(spec.machine.Rootfs), Mounts: spec.recordedMounts,
 	})
 
 	if err := m.Mount(spec.mounts); err != nil {
@@ -76,6 +76,8 @@ type createSpec struct {
 	mounts   []sandbox.Mount
 	ports    []netin.Mapping
 	settings depot.Settings
+	// recordedMounts is nil on a server that never boots a container again.
+	recordedMounts []depot.Mount
 }
 
 // parseCreate refuses what it can before anything is made.
@@ -84,9 +86,15 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 		return spec, fault.Invalid.Of(fault.Container).Errorf("the handle has %d bytes: the limit is %d", length, maxHandle)
 	}
 	spec.machine.Rootfs = cmp.Or(req.GetRootfs(), h.config.Server.Rootfs)
-	spec.settings.GraceTime = graceTime(req.GraceTime, req.GetNeverReap(), h.config.Server.GraceTime)
+	spec.machine.Keep = req.GetKeep()
+	spec.settings.GraceTime = graceTime(req.GraceTime, req.GetNeverReap() || req.GetKeep() && req.GraceTime == nil, h.config.Server.GraceTime)
 	if spec.mounts, err = parseBindMounts(req.GetBindMounts()); err != nil {
 		return spec, err
+	}
+	if req.GetKeep() || h.config.Server.Features.Has(feature.Start) {
+		if spec.recordedMounts, err = machine.RecordMounts(spec.mounts); err != nil {
+			return spec, err
+		}
 	}
 	if spec.ports, err = parseMappings(req.GetMappings()); err != nil {
 		return spec, err

@@ -16,6 +16,8 @@ const (
 	eventOutOfMemory = "out of memory"
 	eventOutputLimit = "command exceeded maximum output"
 	eventInitDied    = "init process died"
+	// The reason follows this one.
+	eventBootFailed = "failed to start: "
 )
 
 var errKnownEvent = errors.New("the event is already recorded")

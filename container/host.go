@@ -101,6 +101,10 @@ func (c *instance) resume(r *machine.Recovered) {
 	if r.Corrected {
 		c.warn("save the snapshot", c.machine.Save(r.Snapshot))
 	}
+	if r.Snapshot.NeedsBoot && c.state() != stopped {
+		c.revive()
+		return
+	}
 	// A Stop that init's first reports set off waits until the supervisor is in place.
 	c.starting.Lock()
 	defer c.starting.Unlock()

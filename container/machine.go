@@ -22,6 +22,7 @@ type kernelSide interface {
 	machineInfo
 	machineSettings
 	machineProcesses
+	machineBoot
 
 	Mount([]sandbox.Mount) error
 	OpenRoot() (root *os.File, done func(), err error)
@@ -58,6 +59,14 @@ type machineProcesses interface {
 	Thaw() error
 	EndProcesses(grace time.Duration) error
 	Halt() error
+}
+
+type machineBoot interface {
+	InitAlive() bool
+	DiskFailed() bool
+	Reset() error
+	Boot(*depot.Snapshot) error
+	TakeBaseline() (depot.Baseline, error)
 }
 
 // A provider is what the hooks need of a [machine.Host].

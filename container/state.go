@@ -23,7 +23,8 @@ const (
 	destroyed  state = "destroyed"
 )
 
-// transitions lists the states that can follow each state.
+// transitions lists the states that can follow each state. Only reactivate leads
+// from stopped to active, so that a Resume cannot undo a Stop that overtook it.
 var transitions = map[state][]state{
 	born:       {active},
 	active:     {paused, stopped, destroying},
@@ -46,9 +47,8 @@ func (s state) String() string {
 	return string(s)
 }
 
-// moveTo returns the edit that takes a container to the next state. It is the
-// only way to change a state, and fails unless the transition is allowed.
-// Staying in a state always is.
+// moveTo returns the edit that takes a container to the next state. It fails
+// unless the transition is allowed. Staying in a state always is.
 func moveTo(next state) edit {
 	return func(s *depot.Snapshot) error {
 		if from := state(s.State); from != next && !slices.Contains(transitions[from], next) {
@@ -57,6 +57,16 @@ func moveTo(next state) edit {
 		s.State = depot.State(next)
 		return nil
 	}
+}
+
+// reactivate is the edit of a Start. It drops the events, which have told why
+// the container stopped and would hide the next reason.
+func reactivate(s *depot.Snapshot) error {
+	if state(s.State) != stopped {
+		return wrongState(s, stopped)
+	}
+	s.State, s.Events = depot.Active, nil
+	return nil
 }
 
 // require fails unless the container is in one of the given states.
@@ -79,7 +89,7 @@ func (c *instance) requireUnstopped() error {
 // wrongState returns the protocol's refusal of a request that needs another state.
 func wrongState(s *depot.Snapshot, wanted ...state) error {
 	current := state(s.State)
-	if current == destroyed {
+	if current == destroyed || current == destroying && slices.Contains(wanted, stopped) {
 		return errDestroyed
 	}
 	names := make([]string, len(wanted))
@@ -88,7 +98,7 @@ func wrongState(s *depot.Snapshot, wanted ...state) error {
 	}
 	advice := "resume the container first"
 	if current != paused {
-		advice = "a stopped container never runs again: copy out what you need and create another"
+		advice = "start the container first"
 		if len(s.Events) > 0 {
 			advice = fmt.Sprintf("its events: %s; %s", strings.Join(s.Events, ", "), advice)
 		}

@@ -3,6 +3,7 @@ package container
 import (
 	"time"
 
+	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
@@ -10,9 +11,10 @@ import (
 // termGrace is how long processes have between TERM and KILL.
 const termGrace = 10 * time.Second
 
-// BeforeStop closes the container to new jobs.
+// BeforeStop closes the container to new jobs. The server does that ahead of its
+// own Stop, which must not undo a Start that has come in between.
 func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
-	if h.c.state() != stopped {
+	if h.peer != nil && h.c.state() != stopped {
 		h.c.note(moveTo(stopped))
 	}
 	return nil
@@ -35,6 +37,11 @@ func (h hooks) DoStop(req *proto.StopRequest, _ *proto.StopResponse) error {
 func (h hooks) AfterStop(*proto.StopRequest, *proto.StopResponse) error { return h.c.record.flush() }
 
 func (c *instance) endProcesses(grace time.Duration) error {
+	c.ending.RLock()
+	defer c.ending.RUnlock()
+	if s := c.state(); s == active || s == paused {
+		return nil // A Start has overtaken the Stop, and ended the processes itself.
+	}
 	c.awaitStarts()
 	return c.machine.EndProcesses(grace)
 }
@@ -50,6 +57,9 @@ func (c *instance) awaitStarts() {
 // the event is new. The event and the state show at once, and the processes end
 // in the background.
 func (c *instance) stopFor(event string) (first bool) {
+	if c.outlastsShutdown() {
+		return false
+	}
 	first = c.note(func(s *depot.Snapshot) error {
 		_ = moveTo(stopped)(s) // A container that is being destroyed still gets the event.
 		return addEvent(event)(s)
@@ -60,6 +70,10 @@ func (c *instance) stopFor(event string) (first bool) {
 	}
 	return first
 }
+
+// outlastsShutdown reports whether the host is going down under a kept container.
+// Its record must then stay as it is, for the next boot to go by.
+func (c *instance) outlastsShutdown() bool { return c.exported.Keep && cgroup.HostStopping() }
 
 func (c *instance) finishStop() {
 	_, _ = c.dispatch(nil, &proto.StopRequest{Handle: new(c.handle())}) // dispatch logs a failure.

@@ -94,7 +94,9 @@ type CreateRequest struct {
 	Mappings []*PortMapping `protobuf:"bytes,101,rep,name=mappings" json:"mappings,omitempty"`
 	Labels   []*Label       `protobuf:"bytes,102,rep,name=labels" json:"labels,omitempty"`
 	// Wins over grace_time.
-	NeverReap     *bool         `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	NeverReap *bool `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
+	// Outlast a reboot or a power cut, and never be reaped unless grace_time is set.
+	Keep          *bool         `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
 	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -189,6 +191,13 @@ func (x *CreateRequest) GetLabels() []*Label {
 func (x *CreateRequest) GetNeverReap() bool {
 	if x != nil && x.NeverReap != nil {
 		return *x.NeverReap
+	}
+	return false
+}
+
+func (x *CreateRequest) GetKeep() bool {
+	if x != nil && x.Keep != nil {
+		return *x.Keep
 	}
 	return false
 }
@@ -360,6 +369,95 @@ func (*StopResponse) Descriptor() ([]byte, []int) {
 	return file_warden_container_proto_rawDescGZIP(), []int{3}
 }
 
+type StartRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartRequest) Reset() {
+	*x = StartRequest{}
+	mi := &file_warden_container_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartRequest) ProtoMessage() {}
+
+func (x *StartRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_container_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartRequest.ProtoReflect.Descriptor instead.
+func (*StartRequest) Descriptor() ([]byte, []int) {
+	return file_warden_container_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *StartRequest) GetHandle() string {
+	if x != nil && x.Handle != nil {
+		return *x.Handle
+	}
+	return ""
+}
+
+type StartResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What the container had and could not get back.
+	Warning       *string `protobuf:"bytes,1,opt,name=warning" json:"warning,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StartResponse) Reset() {
+	*x = StartResponse{}
+	mi := &file_warden_container_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StartResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StartResponse) ProtoMessage() {}
+
+func (x *StartResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_container_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StartResponse.ProtoReflect.Descriptor instead.
+func (*StartResponse) Descriptor() ([]byte, []int) {
+	return file_warden_container_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *StartResponse) GetWarning() string {
+	if x != nil && x.Warning != nil {
+		return *x.Warning
+	}
+	return ""
+}
+
 type DestroyRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Handle        *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -369,7 +467,7 @@ type DestroyRequest struct {
 
 func (x *DestroyRequest) Reset() {
 	*x = DestroyRequest{}
-	mi := &file_warden_container_proto_msgTypes[4]
+	mi := &file_warden_container_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +479,7 @@ func (x *DestroyRequest) String() string {
 func (*DestroyRequest) ProtoMessage() {}
 
 func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[4]
+	mi := &file_warden_container_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +492,7 @@ func (x *DestroyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyRequest.ProtoReflect.Descriptor instead.
 func (*DestroyRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{4}
+	return file_warden_container_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *DestroyRequest) GetHandle() string {
@@ -412,7 +510,7 @@ type DestroyResponse struct {
 
 func (x *DestroyResponse) Reset() {
 	*x = DestroyResponse{}
-	mi := &file_warden_container_proto_msgTypes[5]
+	mi := &file_warden_container_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -424,7 +522,7 @@ func (x *DestroyResponse) String() string {
 func (*DestroyResponse) ProtoMessage() {}
 
 func (x *DestroyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[5]
+	mi := &file_warden_container_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -437,7 +535,7 @@ func (x *DestroyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DestroyResponse.ProtoReflect.Descriptor instead.
 func (*DestroyResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{5}
+	return file_warden_container_proto_rawDescGZIP(), []int{7}
 }
 
 type ListRequest struct {
@@ -451,7 +549,7 @@ type ListRequest struct {
 
 func (x *ListRequest) Reset() {
 	*x = ListRequest{}
-	mi := &file_warden_container_proto_msgTypes[6]
+	mi := &file_warden_container_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -463,7 +561,7 @@ func (x *ListRequest) String() string {
 func (*ListRequest) ProtoMessage() {}
 
 func (x *ListRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[6]
+	mi := &file_warden_container_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -476,7 +574,7 @@ func (x *ListRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRequest.ProtoReflect.Descriptor instead.
 func (*ListRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{6}
+	return file_warden_container_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListRequest) GetLabels() []*Label {
@@ -495,7 +593,7 @@ type ListResponse struct {
 
 func (x *ListResponse) Reset() {
 	*x = ListResponse{}
-	mi := &file_warden_container_proto_msgTypes[7]
+	mi := &file_warden_container_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -507,7 +605,7 @@ func (x *ListResponse) String() string {
 func (*ListResponse) ProtoMessage() {}
 
 func (x *ListResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[7]
+	mi := &file_warden_container_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -520,7 +618,7 @@ func (x *ListResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListResponse.ProtoReflect.Descriptor instead.
 func (*ListResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{7}
+	return file_warden_container_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListResponse) GetHandles() []string {
@@ -539,7 +637,7 @@ type PauseRequest struct {
 
 func (x *PauseRequest) Reset() {
 	*x = PauseRequest{}
-	mi := &file_warden_container_proto_msgTypes[8]
+	mi := &file_warden_container_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -551,7 +649,7 @@ func (x *PauseRequest) String() string {
 func (*PauseRequest) ProtoMessage() {}
 
 func (x *PauseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[8]
+	mi := &file_warden_container_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -564,7 +662,7 @@ func (x *PauseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequest.ProtoReflect.Descriptor instead.
 func (*PauseRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{8}
+	return file_warden_container_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *PauseRequest) GetHandle() string {
@@ -582,7 +680,7 @@ type PauseResponse struct {
 
 func (x *PauseResponse) Reset() {
 	*x = PauseResponse{}
-	mi := &file_warden_container_proto_msgTypes[9]
+	mi := &file_warden_container_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +692,7 @@ func (x *PauseResponse) String() string {
 func (*PauseResponse) ProtoMessage() {}
 
 func (x *PauseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[9]
+	mi := &file_warden_container_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +705,7 @@ func (x *PauseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseResponse.ProtoReflect.Descriptor instead.
 func (*PauseResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{9}
+	return file_warden_container_proto_rawDescGZIP(), []int{11}
 }
 
 type ResumeRequest struct {
@@ -619,7 +717,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_warden_container_proto_msgTypes[10]
+	mi := &file_warden_container_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -631,7 +729,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[10]
+	mi := &file_warden_container_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -644,7 +742,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{10}
+	return file_warden_container_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ResumeRequest) GetHandle() string {
@@ -662,7 +760,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_warden_container_proto_msgTypes[11]
+	mi := &file_warden_container_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -674,7 +772,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[11]
+	mi := &file_warden_container_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -687,7 +785,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{11}
+	return file_warden_container_proto_rawDescGZIP(), []int{13}
 }
 
 // SetLabelsRequest removes labels, then sets labels. With neither it only reads.
@@ -702,7 +800,7 @@ type SetLabelsRequest struct {
 
 func (x *SetLabelsRequest) Reset() {
 	*x = SetLabelsRequest{}
-	mi := &file_warden_container_proto_msgTypes[12]
+	mi := &file_warden_container_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -714,7 +812,7 @@ func (x *SetLabelsRequest) String() string {
 func (*SetLabelsRequest) ProtoMessage() {}
 
 func (x *SetLabelsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[12]
+	mi := &file_warden_container_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -727,7 +825,7 @@ func (x *SetLabelsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLabelsRequest.ProtoReflect.Descriptor instead.
 func (*SetLabelsRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{12}
+	return file_warden_container_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SetLabelsRequest) GetHandle() string {
@@ -760,7 +858,7 @@ type SetLabelsResponse struct {
 
 func (x *SetLabelsResponse) Reset() {
 	*x = SetLabelsResponse{}
-	mi := &file_warden_container_proto_msgTypes[13]
+	mi := &file_warden_container_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +870,7 @@ func (x *SetLabelsResponse) String() string {
 func (*SetLabelsResponse) ProtoMessage() {}
 
 func (x *SetLabelsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[13]
+	mi := &file_warden_container_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +883,7 @@ func (x *SetLabelsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetLabelsResponse.ProtoReflect.Descriptor instead.
 func (*SetLabelsResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{13}
+	return file_warden_container_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SetLabelsResponse) GetLabels() []*Label {
@@ -810,7 +908,7 @@ type SetGraceTimeRequest struct {
 
 func (x *SetGraceTimeRequest) Reset() {
 	*x = SetGraceTimeRequest{}
-	mi := &file_warden_container_proto_msgTypes[14]
+	mi := &file_warden_container_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -822,7 +920,7 @@ func (x *SetGraceTimeRequest) String() string {
 func (*SetGraceTimeRequest) ProtoMessage() {}
 
 func (x *SetGraceTimeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[14]
+	mi := &file_warden_container_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -835,7 +933,7 @@ func (x *SetGraceTimeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGraceTimeRequest.ProtoReflect.Descriptor instead.
 func (*SetGraceTimeRequest) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{14}
+	return file_warden_container_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SetGraceTimeRequest) GetHandle() string {
@@ -877,7 +975,7 @@ type SetGraceTimeResponse struct {
 
 func (x *SetGraceTimeResponse) Reset() {
 	*x = SetGraceTimeResponse{}
-	mi := &file_warden_container_proto_msgTypes[15]
+	mi := &file_warden_container_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -889,7 +987,7 @@ func (x *SetGraceTimeResponse) String() string {
 func (*SetGraceTimeResponse) ProtoMessage() {}
 
 func (x *SetGraceTimeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[15]
+	mi := &file_warden_container_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -902,7 +1000,7 @@ func (x *SetGraceTimeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetGraceTimeResponse.ProtoReflect.Descriptor instead.
 func (*SetGraceTimeResponse) Descriptor() ([]byte, []int) {
-	return file_warden_container_proto_rawDescGZIP(), []int{15}
+	return file_warden_container_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SetGraceTimeResponse) GetGraceTime() uint32 {
@@ -930,7 +1028,7 @@ type CreateRequest_BindMount struct {
 
 func (x *CreateRequest_BindMount) Reset() {
 	*x = CreateRequest_BindMount{}
-	mi := &file_warden_container_proto_msgTypes[16]
+	mi := &file_warden_container_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1040,7 @@ func (x *CreateRequest_BindMount) String() string {
 func (*CreateRequest_BindMount) ProtoMessage() {}
 
 func (x *CreateRequest_BindMount) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_container_proto_msgTypes[16]
+	mi := &file_warden_container_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -983,7 +1081,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\x9d\x04\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\xb2\x04\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -996,7 +1094,8 @@ const file_warden_container_proto_rawDesc = "" +
 	"\bmappings\x18e \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18f \x03(\v2\r.warden.LabelR\x06labels\x12\x1d\n" +
 	"\n" +
-	"never_reap\x18g \x01(\bR\tneverReap\x12,\n" +
+	"never_reap\x18g \x01(\bR\tneverReap\x12\x13\n" +
+	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\x93\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +
@@ -1016,7 +1115,11 @@ const file_warden_container_proto_rawDesc = "" +
 	" \x01(\bR\n" +
 	"background\x12\x12\n" +
 	"\x04kill\x18\x14 \x01(\bR\x04kill\"\x0e\n" +
-	"\fStopResponse\"(\n" +
+	"\fStopResponse\"&\n" +
+	"\fStartRequest\x12\x16\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\")\n" +
+	"\rStartResponse\x12\x18\n" +
+	"\awarning\x18\x01 \x01(\tR\awarning\"(\n" +
 	"\x0eDestroyRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x11\n" +
 	"\x0fDestroyResponse\"4\n" +
@@ -1062,42 +1165,44 @@ func file_warden_container_proto_rawDescGZIP() []byte {
 }
 
 var file_warden_container_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_warden_container_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_warden_container_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_warden_container_proto_goTypes = []any{
 	(CreateRequest_BindMount_Mode)(0), // 0: warden.CreateRequest.BindMount.Mode
 	(*CreateRequest)(nil),             // 1: warden.CreateRequest
 	(*CreateResponse)(nil),            // 2: warden.CreateResponse
 	(*StopRequest)(nil),               // 3: warden.StopRequest
 	(*StopResponse)(nil),              // 4: warden.StopResponse
-	(*DestroyRequest)(nil),            // 5: warden.DestroyRequest
-	(*DestroyResponse)(nil),           // 6: warden.DestroyResponse
-	(*ListRequest)(nil),               // 7: warden.ListRequest
-	(*ListResponse)(nil),              // 8: warden.ListResponse
-	(*PauseRequest)(nil),              // 9: warden.PauseRequest
-	(*PauseResponse)(nil),             // 10: warden.PauseResponse
-	(*ResumeRequest)(nil),             // 11: warden.ResumeRequest
-	(*ResumeResponse)(nil),            // 12: warden.ResumeResponse
-	(*SetLabelsRequest)(nil),          // 13: warden.SetLabelsRequest
-	(*SetLabelsResponse)(nil),         // 14: warden.SetLabelsResponse
-	(*SetGraceTimeRequest)(nil),       // 15: warden.SetGraceTimeRequest
-	(*SetGraceTimeResponse)(nil),      // 16: warden.SetGraceTimeResponse
-	(*CreateRequest_BindMount)(nil),   // 17: warden.CreateRequest.BindMount
-	(*Limits)(nil),                    // 18: warden.Limits
-	(*PortMapping)(nil),               // 19: warden.PortMapping
-	(*Label)(nil),                     // 20: warden.Label
-	(*NetOutRule)(nil),                // 21: warden.NetOutRule
+	(*StartRequest)(nil),              // 5: warden.StartRequest
+	(*StartResponse)(nil),             // 6: warden.StartResponse
+	(*DestroyRequest)(nil),            // 7: warden.DestroyRequest
+	(*DestroyResponse)(nil),           // 8: warden.DestroyResponse
+	(*ListRequest)(nil),               // 9: warden.ListRequest
+	(*ListResponse)(nil),              // 10: warden.ListResponse
+	(*PauseRequest)(nil),              // 11: warden.PauseRequest
+	(*PauseResponse)(nil),             // 12: warden.PauseResponse
+	(*ResumeRequest)(nil),             // 13: warden.ResumeRequest
+	(*ResumeResponse)(nil),            // 14: warden.ResumeResponse
+	(*SetLabelsRequest)(nil),          // 15: warden.SetLabelsRequest
+	(*SetLabelsResponse)(nil),         // 16: warden.SetLabelsResponse
+	(*SetGraceTimeRequest)(nil),       // 17: warden.SetGraceTimeRequest
+	(*SetGraceTimeResponse)(nil),      // 18: warden.SetGraceTimeResponse
+	(*CreateRequest_BindMount)(nil),   // 19: warden.CreateRequest.BindMount
+	(*Limits)(nil),                    // 20: warden.Limits
+	(*PortMapping)(nil),               // 21: warden.PortMapping
+	(*Label)(nil),                     // 22: warden.Label
+	(*NetOutRule)(nil),                // 23: warden.NetOutRule
 }
 var file_warden_container_proto_depIdxs = []int32{
-	17, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
-	18, // 1: warden.CreateRequest.limits:type_name -> warden.Limits
-	19, // 2: warden.CreateRequest.mappings:type_name -> warden.PortMapping
-	20, // 3: warden.CreateRequest.labels:type_name -> warden.Label
-	21, // 4: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
-	19, // 5: warden.CreateResponse.mappings:type_name -> warden.PortMapping
-	20, // 6: warden.ListRequest.labels:type_name -> warden.Label
-	20, // 7: warden.SetLabelsRequest.labels:type_name -> warden.Label
-	20, // 8: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	20, // 9: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	19, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
+	20, // 1: warden.CreateRequest.limits:type_name -> warden.Limits
+	21, // 2: warden.CreateRequest.mappings:type_name -> warden.PortMapping
+	22, // 3: warden.CreateRequest.labels:type_name -> warden.Label
+	23, // 4: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
+	21, // 5: warden.CreateResponse.mappings:type_name -> warden.PortMapping
+	22, // 6: warden.ListRequest.labels:type_name -> warden.Label
+	22, // 7: warden.SetLabelsRequest.labels:type_name -> warden.Label
+	22, // 8: warden.SetLabelsResponse.labels:type_name -> warden.Label
+	22, // 9: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
 	0,  // 10: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
@@ -1120,7 +1225,7 @@ func file_warden_container_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_container_proto_rawDesc), len(file_warden_container_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

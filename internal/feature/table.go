@@ -29,6 +29,8 @@ const (
 	ErrorCodes      compat.ID = 21
 	ContainerIDs    compat.ID = 22
 	GraceTimeLabels compat.ID = 23
+	Start           compat.ID = 30
+	Keep            compat.ID = 31
 	PrivatePorts    compat.ID = 35
 	NetOutRules     compat.ID = 36
 	Internet        compat.ID = 37
@@ -94,5 +96,7 @@ var table = []declaration{
 		fields: []string{"CreateRequest.net_out", "NetOutRequest.host"}},
 	{id: Internet, name: "internet", depot: readOnly, fields: []string{"NetOutRequest.internet", "NetOutRequest.deny",
 		"NetOutRule.internet", "NetOutRule.deny", "NetOutRemoveRequest.internet", "NetOutRemoveRequest.deny"}},
+	{id: Start, name: "start", depot: ignorable, requests: types{proto.Message_Start}},
+	{id: Keep, name: "keep", depot: readOnly, fields: []string{"CreateRequest.keep"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
 }

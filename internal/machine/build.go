@@ -2,9 +2,11 @@ package machine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/storage/depot"
@@ -27,7 +29,7 @@ func (r *resources) build(t template, address netip.Addr) (*Machine, error) {
 	id := depot.NewID()
 	m := r.newMachine(depot.Allocation{
 		Format: depot.Format, ID: id, Boot: r.boot, Subnet: subnet, IDs: ids,
-		Cgroup: r.cgroups.Group(id), Disk: kind, Rootfs: t.rootfs, Image: t.image.Digest,
+		Cgroup: r.cgroups.Group(id), Disk: kind, Rootfs: t.rootfs, Image: t.image.Digest, Keep: t.keep,
 	})
 	built := false
 	defer func() { // Deferred, so that it also runs after a panic.
@@ -38,10 +40,15 @@ func (r *resources) build(t template, address netip.Addr) (*Machine, error) {
 	if err := m.createStorage(); err != nil {
 		return nil, err
 	}
-	if err := m.boot(t.resolvConf); err != nil {
+	first := m.run.Load()
+	spec := m.spec(first)
+	spec.ResolvConf = t.resolvConf
+	if err := m.boot(first, spec); err != nil {
 		return nil, err
 	}
-	m.disk.Commit() // Nothing watches the disk of a warm machine.
+	if err := m.commitStorage(); err != nil {
+		return nil, err
+	}
 	built = true
 	return m, nil
 }
@@ -59,18 +66,28 @@ func (m *Machine) createStorage() error {
 	return m.disk.Create()
 }
 
+// commitStorage sees to it that what the build wrote is not lost later.
+func (m *Machine) commitStorage() error {
+	if !m.allocation.Keep {
+		m.disk.Commit() // Nothing watches the disk of a warm machine.
+		return nil
+	}
+	// The snapshot's write syncs the machine's own directory.
+	return errors.Join(m.disk.Sync(), atomicfile.SyncPath(m.host.depot.Path))
+}
+
 // boot starts init in new namespaces and connects them to the network.
-func (m *Machine) boot(resolvConf []byte) error {
+func (m *Machine) boot(r *run, spec sandbox.Spec) error {
 	ctx, cancel := kernelContext()
 	defer cancel()
-	if err := m.startInit(ctx, resolvConf); err != nil {
+	if err := m.startInit(ctx, r, spec); err != nil {
 		return err
 	}
-	if err := m.supervise(); err != nil {
+	if err := m.supervise(r); err != nil {
 		return err
 	}
 	// The network is made while init starts up.
-	netns, err := m.sandbox.NetNS()
+	netns, err := r.sandbox.NetNS()
 	if err != nil {
 		return err
 	}
@@ -78,27 +95,28 @@ func (m *Machine) boot(resolvConf []byte) error {
 	if err := m.link.Create(netns, m.host.config.Network.MTU); err != nil {
 		return err
 	}
-	if err := m.jobs.Ready(ctx); err != nil {
+	if err := r.jobs.Ready(ctx); err != nil {
 		return fmt.Errorf("start warden-init: %w", err)
 	}
 	// Only now has init made its threads, which a low limit would refuse.
-	return m.allocation.Cgroup.SetPids(m.host.config.Server.PidsLimit)
+	return r.cgroup.SetPids(m.host.config.Server.PidsLimit)
 }
 
-func (m *Machine) startInit(ctx context.Context, resolvConf []byte) error {
+func (m *Machine) startInit(ctx context.Context, r *run, spec sandbox.Spec) error {
 	control, err := supervisor.Listen(m.dir)
 	if err != nil {
 		return err
 	}
 	// Once init holds the only copy, a refused connection means that it is dead.
 	defer func() { _ = control.Close() }()
-	spec := m.spec()
-	spec.ResolvConf, spec.Control = resolvConf, control
-	m.sandbox, err = m.host.launcher.Start(ctx, spec)
+	spec.Control = control
+	r.sandbox, err = m.host.launcher.Start(ctx, spec)
 	return err
 }
 
-func (m *Machine) spec() sandbox.Spec {
+func (m *Machine) spec(r *run) sandbox.Spec {
 	a := m.allocation
-	return sandbox.Spec{ID: a.ID, Dir: m.dir, Rootfs: a.Rootfs, IDs: a.IDs, CgroupPath: a.Cgroup.Path, Address: m.link.ContainerIP()}
+	return sandbox.Spec{
+		ID: a.ID, Dir: m.dir, Rootfs: a.Rootfs, IDs: a.IDs, CgroupPath: r.cgroup.Path, Address: m.link.ContainerIP(), Durable: a.Keep,
+	}
 }

@@ -24,7 +24,7 @@ const (
 
 // presence errs on the side of keeping a container.
 func (m *Machine) presence() presence {
-	group := m.allocation.Cgroup
+	group := m.cgroup()
 	if m.allocation.Boot != m.host.boot || !group.Exists() {
 		return absent
 	}
@@ -35,6 +35,20 @@ func (m *Machine) presence() presence {
 		return frozen
 	}
 	return running
+}
+
+// isRemains reports whether a directory holds no container that can go on.
+func isRemains(entry depot.Entry, found presence, boot string) bool {
+	switch {
+	case entry.Snapshot == nil && entry.Damage == nil:
+		return true // It was being created or destroyed.
+	case entry.Allocation.Keep:
+		return false
+	case entry.Snapshot == nil:
+		return found == absent || found == empty
+	}
+	// A Start that was cut short may have left no cgroup.
+	return found == absent && (!entry.Snapshot.NeedsBoot || entry.Allocation.Boot != boot)
 }
 
 // classify sorts the depot's directories into containers, oldest first, and
@@ -56,8 +70,13 @@ func (r *resources) classify(entries []depot.Entry, presenceOf func(*Machine) pr
 		m.setDir(entry.Dir)
 
 		c := &Recovered{Machine: m, Snapshot: entry.Snapshot, damaged: entry.Snapshot == nil}
-		switch found := presenceOf(m); {
-		case found == absent, entry.Snapshot == nil && (entry.Damage == nil || found == empty):
+		found := presenceOf(m)
+		switch {
+		case isRemains(entry, found, r.boot):
+			if entry.Snapshot != nil {
+				r.log.Warn("a container is gone, because the host has restarted or its cgroup was removed",
+					"handle", entry.Snapshot.Handle, "id", id, "advice", "create with --keep what must outlast a reboot")
+			}
 			r.log.Info("found the remains of a container", "id", id, "path", m.dir)
 			dead = append(dead, m)
 			continue
@@ -67,12 +86,16 @@ func (r *resources) classify(entries []depot.Entry, presenceOf func(*Machine) pr
 			c.Snapshot = &depot.Snapshot{Allocation: m.allocation, Handle: depot.Text(id), State: depot.Active, Events: []string{eventDamaged}}
 			if found == frozen {
 				c.Snapshot.State = depot.Paused
+			} else if found != running {
+				c.Snapshot.State = depot.Stopped
 			}
 		case handles[c.Snapshot.Handle]:
 			r.log.Error("two containers have one handle; the second goes by its id", "handle", c.Snapshot.Handle, "id", id)
 			c.Snapshot.Handle = depot.Text(id)
 		}
 		handles[c.Snapshot.Handle] = true
+		c.Snapshot.NeedsBoot = c.Snapshot.NeedsBoot || found == absent
+		m.needsBoot.Store(c.Snapshot.NeedsBoot)
 		r.pools.restore(m.allocation.Subnet, m.allocation.IDs)
 		living = append(living, c)
 	}

@@ -9,10 +9,11 @@ import (
 
 // Dial connects to a TCP port from inside the machine.
 func (m *Machine) Dial(ctx context.Context, port uint16) (*net.TCPConn, error) {
-	if !m.initAlive() {
+	s := m.sandbox()
+	if s == nil {
 		return nil, sandbox.ErrGone
 	}
-	netns, err := m.sandbox.NetNS()
+	netns, err := s.NetNS()
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,9 @@ func (m *Machine) reportDisk(health error) {
 	}
 }
 
+// DiskFailed reports whether the disk needs the repair that a boot gives it.
+func (m *Machine) DiskFailed() bool { return errors.Is(m.disk.Health(), disk.ErrFailed) }
+
 // ExpectWrites brings the disk's share of the depot up to date for a job or a
 // copy that is about to start.
 func (m *Machine) ExpectWrites() { m.disk.Expect() }

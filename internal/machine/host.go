@@ -72,6 +72,8 @@ type Spec struct {
 	Rootfs string
 	// Address, if it is valid, lies in the subnet that the machine must have.
 	Address netip.Addr
+	// Keep asks for a machine that outlasts the host's boot.
+	Keep bool
 }
 
 // Acquire returns a warm machine if one fits, and else builds one. ctx bounds
@@ -85,7 +87,7 @@ func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	defer release()
-	if !spec.Address.IsValid() {
+	if t.keep = spec.Keep; !spec.Address.IsValid() && !t.keep {
 		m = h.takeWarm(t)
 	}
 	if m == nil {
@@ -98,7 +100,7 @@ func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		}
 		h.warm.evictDuring(inTheWay, func() { m, err = h.resources.build(t, spec.Address) })
 	}
-	if err == nil {
+	if err == nil && !t.keep {
 		h.warm.keepWarm(t)
 	}
 	return m, err

@@ -21,7 +21,9 @@ func (r *resources) acquireImage(ctx context.Context, reference string) (found i
 
 // retainImage keeps the layers that a machine stands on in the store until its teardown.
 func (m *Machine) retainImage() (err error) {
-	if m.allocation.Image == "" {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.allocation.Image == "" || m.releaseImage != nil {
 		return nil
 	}
 	// A server that lacks the feature would take these layers for a directory.

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/internal/kernel/sandbox"
@@ -32,67 +33,86 @@ var ErrDiscarded = fault.NotFound.Of(fault.Container).Errorf("the container is b
 
 // A Machine is the kernel's side of one container. It is safe for concurrent use.
 type Machine struct {
-	host       *resources
+	host *resources
+	// allocation is as it was first read or made. Its boot and cgroup may be out of date.
 	allocation depot.Allocation
 	link       network.Link
 	// dir and disk are unset until the allocation is recorded.
 	dir  string
 	disk *disk.Disk
 
-	image        image.Image
-	releaseImage func()
-
-	// sandbox is nil if init never started, or was dead at recovery.
-	sandbox *sandbox.Sandbox
-	// jobs is nil if init never started, and on a read-only server.
-	jobs       *supervisor.Supervisor
-	unwatchOOM func()
-	detached   sync.Once
-	initExited atomic.Bool
+	run atomic.Pointer[run]
+	// needsBoot is set from a reset until a boot has worked. Meanwhile the machine
+	// holds its ports but maps none, since the host may be using them.
+	needsBoot atomic.Bool
 	// handlers is nil while no container observes the machine.
 	handlers atomic.Pointer[Handlers]
 
 	// users counts the changes and copies under way, which a teardown waits for.
 	users sync.WaitGroup
 
-	mu        sync.Mutex // guards the fields below
-	discarded bool
-	ports     []netin.Mapping
+	mu           sync.Mutex // guards the fields below
+	discarded    bool
+	image        image.Image
+	releaseImage func()
+	ports        []netin.Mapping
 }
 
 func (r *resources) newMachine(a depot.Allocation) *Machine {
-	return &Machine{host: r, allocation: a, link: network.Link{ID: a.ID, Subnet: a.Subnet}}
+	m := &Machine{host: r, allocation: a, link: network.Link{ID: a.ID, Subnet: a.Subnet}}
+	m.run.Store(newRun(a.Boot, a.Cgroup))
+	return m
 }
 
 func (m *Machine) setDir(dir string) {
-	m.dir, m.disk = dir, m.host.disks.Disk(dir, m.allocation.Disk, m.allocation.IDs.UID)
+	open := m.host.disks.Disk
+	if m.allocation.Keep {
+		open = m.host.disks.DurableDisk
+	}
+	m.dir, m.disk = dir, open(dir, m.allocation.Disk, m.allocation.IDs.UID)
 }
 
-// Allocation returns what the machine holds for as long as it exists.
-func (m *Machine) Allocation() depot.Allocation { return m.allocation }
+// Allocation returns what the machine holds.
+func (m *Machine) Allocation() depot.Allocation { return m.allocationOf(m.run.Load()) }
+
+func (m *Machine) allocationOf(r *run) depot.Allocation {
+	a := m.allocation
+	a.Boot, a.Cgroup = r.boot, r.cgroup
+	return a
+}
 
 // Dir returns the machine's directory in the depot.
 func (m *Machine) Dir() string { return m.dir }
 
 // Image returns the image that the root filesystem comes from, or the zero value.
-func (m *Machine) Image() image.Image { return m.image }
+func (m *Machine) Image() image.Image {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.image
+}
 
 // Addresses returns the addresses at the two ends of the machine's link.
 func (m *Machine) Addresses() (host, container netip.Addr) {
 	return m.link.HostIP(), m.link.ContainerIP()
 }
 
-// Jobs returns the supervisor of the machine's jobs. It is nil on a read-only server.
-func (m *Machine) Jobs() *supervisor.Supervisor { return m.jobs }
+// Jobs returns the supervisor of the machine's jobs, which a boot replaces. It
+// is nil on a read-only server.
+func (m *Machine) Jobs() *supervisor.Supervisor { return m.run.Load().jobs }
 
 // Save replaces the container's snapshot in the depot.
 func (m *Machine) Save(s *depot.Snapshot) error { return m.host.depot.Save(m.dir, s) }
 
 // DeleteSnapshot commits the container to being destroyed, by the next server if need be.
-func (m *Machine) DeleteSnapshot() error { return depot.Disown(m.dir) }
+func (m *Machine) DeleteSnapshot() error {
+	if err := depot.Disown(m.dir); err != nil || !m.allocation.Keep {
+		return err
+	}
+	return atomicfile.SyncPath(m.dir)
+}
 
 // Mount attaches bind mounts to the running machine.
-func (m *Machine) Mount(mounts []sandbox.Mount) error { return m.sandbox.Bind(mounts) }
+func (m *Machine) Mount(mounts []sandbox.Mount) error { return m.run.Load().sandbox.Bind(mounts) }
 
 // OpenRoot opens the root directory as the container sees it. The teardown
 // waits until done is called, because an open root keeps the disk busy.
@@ -100,10 +120,10 @@ func (m *Machine) OpenRoot() (root *os.File, done func(), err error) {
 	if err := m.use(); err != nil {
 		return nil, nil, err
 	}
-	if m.initAlive() {
-		root, err = m.sandbox.Root()
+	if s := m.sandbox(); s != nil {
+		root, err = s.Root()
 	} else {
-		root, err = m.host.launcher.OpenRoot(m.spec())
+		root, err = m.host.launcher.OpenRoot(m.spec(m.run.Load()))
 	}
 	if err != nil {
 		m.users.Done()
@@ -121,16 +141,6 @@ func (m *Machine) use() error {
 	}
 	m.users.Add(1)
 	return nil
-}
-
-func (m *Machine) initAlive() bool { return m.sandbox != nil && !m.initExited.Load() }
-
-// initPid returns 0 if init is dead.
-func (m *Machine) initPid() int {
-	if !m.initAlive() {
-		return 0
-	}
-	return m.sandbox.Pid()
 }
 
 func (m *Machine) warn(doing string, err error) {

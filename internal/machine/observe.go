@@ -21,12 +21,12 @@ type Handlers struct {
 // while no server ran.
 func (m *Machine) Observe(handlers Handlers) (alive bool) {
 	m.handlers.Store(&handlers)
-	if m.jobs == nil {
-		m.warn("watch the container's memory", m.supervise())
+	if r := m.run.Load(); r.jobs == nil {
+		m.warn("watch the container's memory", m.supervise(r))
 		m.reportDisk(m.disk.Health())
 	}
 	m.disk.Watch(m.reportDisk)
-	return m.initAlive()
+	return m.InitAlive()
 }
 
 func (m *Machine) notify(call func(*Handlers)) {
@@ -36,30 +36,31 @@ func (m *Machine) notify(call func(*Handlers)) {
 }
 
 // supervise connects to the machine's init and watches its memory.
-func (m *Machine) supervise() (err error) {
+func (m *Machine) supervise(r *run) (err error) {
 	server := m.host.config.Server
-	m.jobs = supervisor.Connect(supervisor.Options{
+	r.jobs = supervisor.Connect(supervisor.Options{
 		Dir: m.dir, UID: m.allocation.IDs.UID, Features: server.Features, OutputLimit: server.JobOutputLimit,
 		Rlimits: server.Rlimits, SyslogSocket: server.SyslogSocket, Log: m.host.log.With("id", m.allocation.ID),
 		RaiseRlimit: func(resource int, hard uint64) error {
-			if m.sandbox == nil {
+			if r.sandbox == nil {
 				return sandbox.ErrGone
 			}
-			return m.sandbox.RaiseRlimit(resource, hard)
+			return r.sandbox.RaiseRlimit(resource, hard)
 		},
 		OutOfMemory: func() bool {
-			kills, err := m.OOMKills()
+			kills, err := r.oomKills()
 			return err == nil && kills > 0
 		},
 		OnExit: func(job uint32, exit supervisor.Exit) {
 			m.notify(func(h *Handlers) { h.JobExited(job, exit) })
 		},
 		OnInitExit: func() {
-			m.initExited.Store(true)
+			defer close(r.exitReported)
+			r.initExited.Store(true)
 			m.notify(func(h *Handlers) { h.InitExited() })
 		},
 	})
-	m.unwatchOOM, err = m.host.oom.Watch(m.allocation.Cgroup, func() {
+	r.unwatchOOM, err = m.host.oom.Watch(r.cgroup, func() {
 		m.notify(func(h *Handlers) { h.MemoryEvent() })
 	})
 	return err
@@ -67,16 +68,6 @@ func (m *Machine) supervise() (err error) {
 
 // Detach lets go of a machine without disturbing it.
 func (m *Machine) Detach() {
-	m.detached.Do(func() {
-		m.handlers.Store(nil)
-		if m.jobs != nil {
-			m.jobs.Close()
-		}
-		if m.unwatchOOM != nil {
-			m.unwatchOOM()
-		}
-		if m.sandbox != nil {
-			m.sandbox.Close()
-		}
-	})
+	m.handlers.Store(nil)
+	m.run.Load().detach()
 }

@@ -20,9 +20,8 @@ func (m *Machine) TakePort(wanted netin.Mapping) (netin.Mapping, error) {
 		return netin.Mapping{}, err
 	}
 	defer m.users.Done()
-	if wanted.Address.IsValid() && !network.IsLocal(wanted.Address) {
-		return netin.Mapping{}, fault.Invalid.Of(fault.Network).New(
-			fmt.Sprintf("%s is not an address of this host", wanted.Address), "give one that `ip address` shows, or none for all of them")
+	if err := checkAddress(wanted); err != nil {
+		return netin.Mapping{}, err
 	}
 	pool := m.host.ports.On(wanted.Address)
 	port, err := pool.Take(string(wanted.Protocol), wanted.Host)
@@ -43,6 +42,28 @@ func (m *Machine) TakePort(wanted netin.Mapping) (netin.Mapping, error) {
 	defer m.mu.Unlock()
 	m.ports = append(m.ports, wanted)
 	return wanted, nil
+}
+
+func checkAddress(mapping netin.Mapping) error {
+	if mapping.Address.IsValid() && !network.IsLocal(mapping.Address) {
+		return fault.Invalid.Of(fault.Network).New(
+			fmt.Sprintf("%s is not an address of this host", mapping.Address), "give one that `ip address` shows, or none for all of them")
+	}
+	return nil
+}
+
+// checkPorts fails if the host has lost a mapping's address or taken its port.
+func (m *Machine) checkPorts(mappings []netin.Mapping) error {
+	for _, held := range mappings {
+		if err := checkAddress(held); err != nil {
+			return err
+		}
+		// A pool that holds nothing looks only at the host's processes.
+		if _, err := portpool.New(0, 0).On(held.Address).Take(string(held.Protocol), held.Host); err != nil {
+			return fault.Advise(err, "free the port, or remove the mapping")
+		}
+	}
+	return nil
 }
 
 // ReleasePort frees the host port of a mapping that TakePort returned.

@@ -12,11 +12,11 @@ import (
 func (m *Machine) Freeze() error {
 	ctx, cancel := kernelContext()
 	defer cancel()
-	return m.allocation.Cgroup.Freeze(ctx)
+	return m.cgroup().Freeze(ctx)
 }
 
 // Thaw undoes [Machine.Freeze].
-func (m *Machine) Thaw() error { return m.allocation.Cgroup.Thaw() }
+func (m *Machine) Thaw() error { return m.cgroup().Thaw() }
 
 // EndProcesses ends every process but init, which still has statuses to report.
 // They get TERM and the grace period before KILL, or KILL at once if that is 0.
@@ -28,13 +28,13 @@ func (m *Machine) EndProcesses(grace time.Duration) error {
 	}
 	ctx, cancel := kernelContext()
 	defer cancel()
-	if err := m.allocation.Cgroup.Kill(ctx, m.initPid()); err != nil {
+	if err := m.cgroup().Kill(ctx, m.initPid()); err != nil {
 		return fmt.Errorf("stop the container: %w", err)
 	}
 	// An init that does not answer must not keep its container from stopping.
 	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	if err := m.jobs.Settle(ctx); ctx.Err() != nil {
+	if err := m.Jobs().Settle(ctx); ctx.Err() != nil {
 		m.warn("collect the jobs' statuses", err)
 	}
 	return nil
@@ -42,7 +42,7 @@ func (m *Machine) EndProcesses(grace time.Duration) error {
 
 // terminate sends TERM and waits until the processes are gone or their time is up.
 func (m *Machine) terminate(grace time.Duration) error {
-	group := m.allocation.Cgroup
+	group := m.cgroup()
 	left, err := group.Signal(syscall.SIGTERM, m.initPid())
 	if err == nil && left > 0 {
 		err = group.Thaw()
@@ -65,12 +65,12 @@ func (m *Machine) Halt() error {
 		return err
 	}
 	// Jobs that init never reported have ended with it.
-	m.warn("collect the jobs' statuses", m.jobs.Settle(ctx))
+	m.warn("collect the jobs' statuses", m.Jobs().Settle(ctx))
 	return nil
 }
 
 func (m *Machine) halt(ctx context.Context) error {
-	if err := errors.Join(m.link.Down(), m.allocation.Cgroup.Kill(ctx, 0)); err != nil {
+	if err := errors.Join(m.link.Down(), m.cgroup().Kill(ctx, 0)); err != nil {
 		return fmt.Errorf("halt the container: %w", err)
 	}
 	return nil

@@ -13,7 +13,8 @@ import (
 	"github.com/warden/warden/internal/storage/depot"
 )
 
-// A Recovered is a container that an earlier server left running.
+// A Recovered is a container that an earlier server left. If its snapshot says
+// that it needs a boot, its machine has been reset.
 type Recovered struct {
 	Machine  *Machine
 	Snapshot *depot.Snapshot
@@ -37,6 +38,11 @@ func (h *Host) Recover(ctx context.Context) ([]*Recovered, error) {
 	}
 	living, dead := r.classify(entries, (*Machine).presence)
 	if h.readOnly != nil {
+		for _, c := range living {
+			if c.Snapshot.NeedsBoot {
+				c.Snapshot.State = depot.Stopped
+			}
+		}
 		return living, nil
 	}
 	if err := r.initFeatures(entries); err != nil {
@@ -112,12 +118,18 @@ func (r *resources) restoreFirewallOneByOne(ctx context.Context, living []*Recov
 
 // reattach takes up one machine where the last server left it.
 func (c *Recovered) reattach() {
-	m, group := c.Machine, c.Machine.allocation.Cgroup
+	m := c.Machine
 	m.warn("find the container's image", m.retainImage())
 	m.warn("mount the container's disk", m.disk.Recover())
+	if c.Snapshot.NeedsBoot {
+		m.warn("reset the container", m.Reset())
+		c.Snapshot.Allocation, c.Snapshot.Baseline.OOMKills, c.Corrected = m.Allocation(), 0, !c.damaged
+	}
+	m.setBaseline(c.Snapshot.Baseline)
+	group := m.cgroup()
 	procs, err := group.Procs()
 	if err == nil {
-		m.sandbox, err = sandbox.Find(procs, group.Holds)
+		m.run.Load().sandbox, err = sandbox.Find(procs, group.Holds)
 	}
 	if !errors.Is(err, sandbox.ErrGone) {
 		m.warn("find the container's init", err)
@@ -141,7 +153,7 @@ func (c *Recovered) restoreLimits() {
 	m, limits := c.Machine, &c.Snapshot.Limits
 	changes := append(m.limitChanges(depot.Limits{Cores: limits.Cores, Disk: limits.Disk}, *limits),
 		// These two can be lifted, so even a zero may be the change that was cut short.
-		func() error { return m.allocation.Cgroup.SetCores(limits.Cores) },
+		func() error { return m.cgroup().SetCores(limits.Cores) },
 		func() error { return m.disk.Limit(limits.Disk) })
 	for _, change := range changes {
 		m.warn("restore the container's limits", change())

@@ -51,7 +51,7 @@ func (m *Machine) limitChanges(old, next depot.Limits) (changes []func() error) 
 			changes = append(changes, change)
 		}
 	}
-	group := m.allocation.Cgroup
+	group := m.cgroup()
 	add(next.Memory != old.Memory, func() error { return m.limitMemory(next.Memory) })
 	add(next.Cores != old.Cores, func() error { return group.SetCores(next.Cores) })
 	add(next.Shares != old.Shares, func() error { return group.SetShares(next.Shares) })
@@ -68,11 +68,12 @@ func (m *Machine) limitChanges(old, next depot.Limits) (changes []func() error) 
 }
 
 func (m *Machine) limitMemory(bytes uint64) error {
-	if err := m.allocation.Cgroup.SetMemory(bytes); err != nil || !m.initAlive() {
+	s := m.sandbox()
+	if err := m.cgroup().SetMemory(bytes); err != nil || s == nil {
 		return err
 	}
 	// The limit is in force, so the request has succeeded whatever happens here.
-	if err := m.host.launcher.ShowMemory(m.sandbox, bytes); !errors.Is(err, sandbox.ErrGone) {
+	if err := m.host.launcher.ShowMemory(s, bytes); !errors.Is(err, sandbox.ErrGone) {
 		m.warn("show the memory limit in the container", err)
 	}
 	return nil
@@ -80,8 +81,8 @@ func (m *Machine) limitMemory(bytes uint64) error {
 
 func (m *Machine) shape(limit depot.Bandwidth) (err error) {
 	var netns *os.File
-	if m.initAlive() {
-		if netns, err = m.sandbox.NetNS(); err == nil {
+	if s := m.sandbox(); s != nil {
+		if netns, err = s.NetNS(); err == nil {
 			defer func() { _ = netns.Close() }()
 		} else if !errors.Is(err, sandbox.ErrGone) {
 			return err
@@ -91,5 +92,8 @@ func (m *Machine) shape(limit depot.Bandwidth) (err error) {
 }
 
 func (m *Machine) policy(s depot.Settings) firewall.Policy {
+	if m.needsBoot.Load() {
+		s.Mappings = nil
+	}
 	return firewall.Policy{ID: m.allocation.ID, Address: m.link.ContainerIP(), Mappings: s.Mappings, Egress: s.Egress}
 }

@@ -22,33 +22,46 @@ type Stats struct {
 // Stats reads the kernel's counters. It waits for no change to the machine.
 func (m *Machine) Stats() (Stats, error) {
 	var s Stats
-	if m.jobs == nil {
+	r := m.run.Load()
+	if r.jobs != nil {
+		s.Jobs = r.jobs.Running()
+	} else if !m.needsBoot.Load() {
 		s.Jobs = supervisor.Peek(m.dir)
-	} else {
-		s.Jobs = m.jobs.Running()
 	}
 	var memoryErr, cpuErr, diskErr error
-	s.Memory, memoryErr = m.allocation.Cgroup.MemoryStat()
-	s.CPU, cpuErr = m.allocation.Cgroup.CPUStat()
+	s.Memory, memoryErr = r.cgroup.MemoryStat()
+	s.CPU, cpuErr = r.cgroup.CPUStat()
 	if m.allocation.Disk != disk.None {
 		s.Disk = &proto.InfoResponse_DiskStat{BytesUsed: new(uint64), InodesUsed: new(uint64)}
 		*s.Disk.BytesUsed, *s.Disk.InodesUsed, diskErr = m.disk.Usage()
 	}
-	if err := cmp.Or(memoryErr, cpuErr, diskErr); err != nil {
+	if err := cmp.Or(memoryErr, cpuErr, diskErr); err != nil && !m.lacksCounters(r) {
 		return Stats{}, fmt.Errorf("read the container's statistics: %w", err)
 	}
 	return s, nil
 }
 
-// Pids counts the machine's processes and threads.
-func (m *Machine) Pids() (uint64, error) { return m.allocation.Cgroup.Pids() }
+// lacksCounters reports whether the run's cgroup and disk may be missing, because
+// a boot is due or has replaced it.
+func (m *Machine) lacksCounters(r *run) bool { return m.needsBoot.Load() || m.run.Load() != r }
 
-// OOMKills counts the processes that the kernel has killed for the memory limit.
-func (m *Machine) OOMKills() (uint64, error) { return m.allocation.Cgroup.OOMKills() }
+// Pids counts the machine's processes and threads.
+func (m *Machine) Pids() (uint64, error) {
+	r := m.run.Load()
+	pids, err := r.cgroup.Pids()
+	if m.lacksCounters(r) {
+		return pids, nil
+	}
+	return pids, err
+}
+
+// OOMKills counts the processes that the kernel has killed for the memory limit
+// since the container was last started.
+func (m *Machine) OOMKills() (uint64, error) { return m.run.Load().oomKills() }
 
 // MemoryLimit returns the limit that is in force.
-func (m *Machine) MemoryLimit() (uint64, error) { return m.allocation.Cgroup.Memory() }
+func (m *Machine) MemoryLimit() (uint64, error) { return m.cgroup().Memory() }
 
 // PidsLimit returns the limit that is in force, which is the default of the
 // server that built the machine unless a request has set one.
-func (m *Machine) PidsLimit() (uint64, error) { return m.allocation.Cgroup.PidsLimit() }
+func (m *Machine) PidsLimit() (uint64, error) { return m.cgroup().PidsLimit() }

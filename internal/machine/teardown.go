@@ -24,7 +24,7 @@ func (m *Machine) Discard() <-chan struct{} {
 func (m *Machine) tearDown(ctx context.Context) error {
 	// A copy under way holds the disk, and a change may yet add a rule.
 	m.users.Wait()
-	a := m.allocation
+	a := m.Allocation()
 	if m.dir != "" {
 		defer m.host.descriptors.Borrow()()
 		if err := m.halt(ctx); err != nil {

@@ -19,6 +19,8 @@ type template struct {
 	rootfs     rootfs.Source
 	image      image.Image
 	resolvConf []byte
+	// keep asks for durable storage. No such machine is kept warm.
+	keep bool
 	// key differs when the machines would: a link was retargeted, a directory
 	// replaced, an image pulled again, the host's packages or name servers changed.
 	key string

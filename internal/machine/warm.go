@@ -60,7 +60,7 @@ func (p *warmPool) take(t template) *Machine {
 		for s.template.key == t.key && len(s.machines) > 0 {
 			m := s.machines[0]
 			s.machines = slices.Delete(s.machines, 0, 1)
-			if !m.initExited.Load() {
+			if !m.run.Load().initExited.Load() {
 				return m
 			}
 			p.builder.discard(m)

@@ -24,6 +24,7 @@ func (b *fakeBuilder) buildWarm(t template) (*Machine, error) {
 		return nil, b.failure
 	}
 	m := &Machine{dir: t.key}
+	m.run.Store(&run{})
 	b.live = append(b.live, m)
 	return m, nil
 }
@@ -57,7 +58,7 @@ func TestWarmPoolHandsOutTheOldestLivingMachine(t *testing.T) {
 	withWarmPool(t, func(t *testing.T, p *warmPool, b *fakeBuilder) {
 		warm(p, named("a"))
 		first, second := b.live[0], b.live[1]
-		first.initExited.Store(true)
+		first.run.Load().initExited.Store(true)
 		if p.take(named("b")) != nil || p.take(named("a")) != second || p.take(named("a")) != nil || slices.Contains(b.live, first) {
 			t.Error("the pool did not discard the dead machine and hand out the other")
 		}

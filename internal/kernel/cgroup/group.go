@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -76,6 +77,16 @@ func (g Group) file(c controller, name string) string {
 // Exists reports whether the group is in the kernel.
 func (g Group) Exists() bool {
 	return unix.Access(g.dir(pids), unix.F_OK) == nil
+}
+
+// Make makes the group's directories, for a container that has no process yet.
+func (g Group) Make() error {
+	for _, dir := range g.Dirs {
+		if err := os.MkdirAll(dir, 0o755); err != nil {
+			return fmt.Errorf("make the container's cgroup: %w", err)
+		}
+	}
+	return nil
 }
 
 // Remove kills whatever is left in the group and removes its directories,

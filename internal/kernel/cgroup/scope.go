@@ -17,6 +17,7 @@ import (
 
 	sdbus "github.com/coreos/go-systemd/v22/dbus"
 	"github.com/godbus/dbus/v5"
+	"github.com/opencontainers/cgroups/systemd"
 )
 
 const (
@@ -141,4 +142,21 @@ func (s *scope) stopIfEmpty() {
 	ctx, cancel := context.WithTimeout(context.Background(), scopeTimeout)
 	defer cancel()
 	_ = s.holder().Remove(ctx) // if it stays, the next server takes it up
+}
+
+// HostStopping reports whether systemd is shutting the host down.
+func HostStopping() bool {
+	if !systemd.IsRunningSystemd() {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), scopeStopTime)
+	defer cancel()
+	// This connection needs no bus, which may have been stopped already.
+	conn, err := sdbus.NewSystemdConnectionContext(ctx)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	state, err := conn.SystemStateContext(ctx)
+	return err == nil && state.Value.Value() == "stopping"
 }

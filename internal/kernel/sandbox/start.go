@@ -31,10 +31,14 @@ type Spec struct {
 	Address    netip.Addr // what the hostname resolves to
 	ResolvConf []byte
 	Control    *os.File // init's descriptor 3
+	// Durable means that what programs sync reaches the disk.
+	Durable bool
+	// Reuse means that an earlier sandbox has left its root in Dir.
+	Reuse bool
 }
 
 // Start makes a sandbox and runs init in it, as the container's root, with no
-// arguments. The directory tmp must exist in spec.Dir and hold no earlier root.
+// arguments. The directory tmp must exist in spec.Dir.
 // The network namespace is left as the kernel makes it.
 //
 // If Start fails it leaves no process or mount. The cgroup and the files in
@@ -48,11 +52,7 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		if err := tree.Mount(); err != nil {
 			return err
 		}
-		identity := rootfs.Identity{Hostname: spec.ID, Address: spec.Address, ResolvConf: spec.ResolvConf, IDs: spec.IDs}
-		if err := rootfs.Populate(identity); err != nil {
-			return err
-		}
-		if err := rootfs.MakeWorkingDir(spec.Rootfs, spec.IDs); err != nil {
+		if err := spec.populate(); err != nil {
 			return err
 		}
 		if err := mountDev(rootfs.Dir, spec.IDs.Block); err != nil {
@@ -65,6 +65,17 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 		return nil
 	})
 	return s, err
+}
+
+func (s Spec) populate() error {
+	identity := rootfs.Identity{Hostname: s.ID, Address: s.Address, ResolvConf: s.ResolvConf, IDs: s.IDs}
+	if s.Reuse {
+		return rootfs.Refresh(identity)
+	}
+	if err := rootfs.Populate(identity); err != nil {
+		return err
+	}
+	return rootfs.MakeWorkingDir(s.Rootfs, s.IDs)
 }
 
 // OpenRoot returns the root of a container whose init is dead, read-only and
@@ -93,6 +104,7 @@ func (l *Launcher) withTree(spec Spec, fn func(tree *rootfs.Tree, userNS *os.Fil
 		defer func() { _ = userNS.Close() }()
 		tree, err := rootfs.Open(rootfs.Options{
 			Source: spec.Rootfs, Builtin: l.builtin, Volume: filepath.Join(spec.Dir, "tmp"), IDs: spec.IDs, UserNS: userNS,
+			Durable: spec.Durable,
 		})
 		if err != nil {
 			return err

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"strings"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/kernel/idmap"
 	"github.com/warden/warden/internal/storage/disk"
@@ -20,7 +22,7 @@ import (
 const Format = 1
 
 // An Allocation is all that a container holds from birth to death, which is
-// all that a teardown needs to know.
+// all that a teardown needs to know. Only Boot and Cgroup ever change.
 type Allocation struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
@@ -33,6 +35,8 @@ type Allocation struct {
 	Rootfs rootfs.Source `json:"rootfs"`
 	// Image is the digest of the image that Rootfs comes from, if any.
 	Image string `json:"image,omitzero"`
+	// Keep means that the container outlasts the host's boot, on storage that honours fsync.
+	Keep bool `json:"keep,omitzero"`
 }
 
 const (
@@ -45,6 +49,27 @@ func NewID() string {
 	var random [7]byte
 	_, _ = rand.Read(random[:]) // never fails
 	return strings.ToLower(base32.HexEncoding.EncodeToString(random[:]))[:idLength]
+}
+
+// Reallocate replaces the allocation in a container's directory.
+func (d *Depot) Reallocate(dir string, a Allocation) error {
+	data, err := json.Marshal(a)
+	if err == nil {
+		err = d.writeRecord(filepath.Join(dir, allocationFile), data, a.sync())
+	}
+	if err != nil {
+		return fmt.Errorf("record the container: %w", err)
+	}
+	return nil
+}
+
+// sync says how to write a container's records. The directory needs no sync if
+// a power cut also ends the container.
+func (a *Allocation) sync() atomicfile.Sync {
+	if a.Keep {
+		return atomicfile.SyncAll
+	}
+	return atomicfile.SyncFile
 }
 
 func parseAllocation(data []byte) (*Allocation, error) {

@@ -14,7 +14,6 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
-	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/net/firewall"
 	"github.com/warden/warden/internal/storage/disk"
@@ -47,6 +46,11 @@ type Snapshot struct {
 	RootfsName Text     `json:"rootfs_name"`
 	State      State    `json:"state"`
 	Events     []string `json:"events,omitempty"`
+	// Mounts is nil if they were not recorded, and empty if there are none.
+	Mounts []Mount `json:"mounts,omitzero"`
+	// NeedsBoot means that whatever the kernel has of the machine is incomplete.
+	NeedsBoot bool     `json:"needs_boot,omitzero"`
+	Baseline  Baseline `json:"baseline,omitzero"`
 	Settings
 
 	unknown map[string]json.RawMessage
@@ -118,6 +122,8 @@ func (s *Snapshot) Features() compat.Features {
 		feature.Internet:     slices.ContainsFunc(s.Egress, func(r firewall.Rule) bool { return r.Internet || r.Deny }),
 		feature.PidsLimit:    s.Limits.Pids != nil,
 		feature.CPUCap:       s.Limits.Cores != 0,
+		feature.Start:        len(s.Mounts) > 0 || s.Baseline != Baseline{},
+		feature.Keep:         s.Allocation.Keep,
 		feature.Pause:        s.State == Paused,
 		feature.Labels:       len(s.Labels) > 0,
 	} {
@@ -196,8 +202,7 @@ func (d *Depot) Save(dir string, s *Snapshot) error {
 	}
 	data, err := s.Marshal()
 	if err == nil {
-		// The directory needs no sync, because a power cut also ends the container.
-		err = d.writeRecord(filepath.Join(dir, snapshotFile), data, atomicfile.SyncFile)
+		err = d.writeRecord(filepath.Join(dir, snapshotFile), data, s.Allocation.sync())
 	}
 	if err != nil {
 		return fmt.Errorf("save the container's snapshot: %w", err)

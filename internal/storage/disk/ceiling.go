@@ -51,6 +51,9 @@ func (d *Disk) adjust(u use, grant int64) time.Duration {
 		grant = 0 // Directories can then no longer grow, which stops new files.
 	}
 	d.grant(uint64(grant))
+	if d.limited && !d.pastInodeLimit() {
+		d.tolerated = 0
+	}
 	if err := d.health(); err != nil && !errors.Is(err, d.reported) {
 		d.reported = err
 		go d.report(err)

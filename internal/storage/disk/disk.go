@@ -31,7 +31,7 @@ type Limits struct {
 type Disk struct {
 	manager *Manager
 	dir     string
-	kind    Kind
+	layout
 	project uint32
 
 	syncFailed atomic.Bool
@@ -47,6 +47,8 @@ type Disk struct {
 	// bytes and inodes are what the last check counted.
 	bytes, inodes uint64
 	busyAt        time.Time
+	// tolerated is how many inodes the disk may have in spite of its limit.
+	tolerated uint64
 
 	report   func(error)
 	reported error
@@ -121,6 +123,11 @@ func (d *Disk) Recover() error {
 	d.bytes = used
 	d.offerAllRoom()
 	return nil
+}
+
+// Sync makes the disk and all that it holds durable.
+func (d *Disk) Sync() error {
+	return d.withTop(func(top *os.File) error { return os.NewSyscallError("syncfs", unix.Syncfs(int(top.Fd()))) })
 }
 
 // Check returns the reason why the disk cannot be given limits, if any.

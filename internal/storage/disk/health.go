@@ -49,10 +49,38 @@ func (d *Disk) health() error {
 	switch {
 	case d.syncFailed.Load() || d.hasErrors():
 		return ErrFailed
-	case d.kind == Image && d.limits.InodesHard != 0 && d.inodes > d.limits.InodesHard, d.pastDefaultInodes(inodeOverrun):
+	case d.pastInodeLimit() && d.inodes > d.tolerated:
 		return ErrInodeLimit
 	}
 	return nil
+}
+
+// pastInodeLimit needs d.mu held.
+func (d *Disk) pastInodeLimit() bool {
+	return d.kind == Image && d.limits.InodesHard != 0 && d.inodes > d.limits.InodesHard || d.pastDefaultInodes(inodeOverrun)
+}
+
+// InodesPastLimit counts the disk's inodes if they are more than its limit
+// allows, and else returns 0.
+func (d *Disk) InodesPastLimit() (uint64, error) {
+	_, inodes, err := d.Usage()
+	if err != nil {
+		return 0, err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.inodes = inodes; !d.pastInodeLimit() {
+		return 0, nil
+	}
+	return inodes, nil
+}
+
+// TolerateInodes keeps ErrInodeLimit back while the disk has no more than so
+// many, until it is within its limit again. The next excess is reported anew.
+func (d *Disk) TolerateInodes(inodes uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tolerated, d.reported = inodes, nil
 }
 
 // hasErrors reads ext4's counters, which last as long as the mount. It counts a

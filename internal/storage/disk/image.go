@@ -20,7 +20,7 @@ func (d *Disk) imagePath() string { return filepath.Join(d.dir, "disk.img") }
 func (d *Disk) loopLink() string { return filepath.Join(d.dir, "disk.loop") }
 
 func (d *Disk) createImage() error {
-	t, err := d.manager.template(d.kind)
+	t, err := d.manager.template(d.layout)
 	if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (d *Disk) attachAndMount(image *os.File) error {
 }
 
 func (d *Disk) mount(loop *os.File) error {
-	mount, err := mountDetached(loop, d.kind)
+	mount, err := mountDetached(loop, d.layout)
 	if err != nil {
 		return err
 	}
@@ -105,14 +105,16 @@ func (d *Disk) mount(loop *os.File) error {
 	return nil
 }
 
-func mountDetached(loop *os.File, kind Kind) (*os.File, error) {
+func mountDetached(loop *os.File, l layout) (*os.File, error) {
 	options := []string{
-		"nobarrier",                 // containers do not outlive the boot, so nothing needs flushing
 		"discard",                   // deleted files give their space back to the depot
 		"noinit_itable",             // holes already read as zeros
 		"no_prefetch_block_bitmaps", // would cost megabytes of kernel memory for each image
 	}
-	if kind == QuotaImage {
+	if !l.durable {
+		options = append(options, "nobarrier")
+	}
+	if l.kind == QuotaImage {
 		options = append(options, "prjquota")
 	}
 	fail := func(err error) (*os.File, error) {
@@ -141,12 +143,19 @@ func mountDetached(loop *os.File, kind Kind) (*os.File, error) {
 	return os.NewFile(uintptr(mount), loop.Name()), nil
 }
 
-// removeImage detaches lazily, since a reader on the host may have a log open.
+// unmountImage detaches lazily, since a reader on the host may have a log open.
 // The loop device frees itself when the last user goes.
-func (d *Disk) removeImage() error {
+func (d *Disk) unmountImage() error {
 	err := unix.Unmount(d.path(), unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 		return &fs.PathError{Op: "unmount", Path: d.path(), Err: err}
+	}
+	return nil
+}
+
+func (d *Disk) removeImage() error {
+	if err := d.unmountImage(); err != nil {
+		return err
 	}
 	return errors.Join(removeFile(d.imagePath()), removeFile(d.loopLink()))
 }
@@ -205,7 +214,7 @@ func imageUsage(top *os.File) (bytes, inodes uint64, err error) {
 
 // tryImage mounts and limits a small image in memory, attached nowhere.
 func tryImage(kind Kind) error {
-	image, err := format(kind, capacityUnit)
+	image, err := format(layout{kind: kind}, capacityUnit)
 	if err != nil {
 		return err
 	}
@@ -215,7 +224,7 @@ func tryImage(kind Kind) error {
 		return err
 	}
 	defer func() { _ = loop.Close() }()
-	mount, err := mountDetached(loop, kind)
+	mount, err := mountDetached(loop, layout{kind: kind})
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ type Manager struct {
 
 	mu        sync.Mutex // guards the fields below
 	kind      Kind       // "" until probed
-	templates map[Kind]*template
+	templates map[layout]*template
 }
 
 // New returns a Manager. It changes nothing on disk.
@@ -71,7 +71,7 @@ func New(opts Options) (*Manager, error) {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
-	return &Manager{opts: opts, templates: map[Kind]*template{}, monitor: monitor{watched: map[*Disk]struct{}{}}}, nil
+	return &Manager{opts: opts, templates: map[layout]*template{}, monitor: monitor{watched: map[*Disk]struct{}{}}}, nil
 }
 
 // Kind returns the best kind that this host supports, which new disks should
@@ -117,21 +117,29 @@ func (m *Manager) probe() (Kind, error) {
 	return "", fault.Advise(fault.Unsupported.Errorf("disk limits do not work on this host: %w", err), advice)
 }
 
-func (m *Manager) template(kind Kind) (*template, error) {
+func (m *Manager) template(l layout) (*template, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.templates[kind] == nil {
-		t, err := newTemplate(kind, m.opts.ImageSize)
+	if m.templates[l] == nil {
+		t, err := newTemplate(l, m.opts.ImageSize)
 		if err != nil {
 			return nil, err
 		}
-		m.templates[kind] = t
+		m.templates[l] = t
 	}
-	return m.templates[kind], nil
+	return m.templates[l], nil
 }
 
 // Disk returns the disk in the container directory dir, made or not.
 // project must be above 0 and differ from that of every other container.
 func (m *Manager) Disk(dir string, kind Kind, project uint32) *Disk {
-	return &Disk{manager: m, dir: dir, kind: kind, project: project, ceiling: math.MaxUint64}
+	return &Disk{manager: m, dir: dir, layout: layout{kind: kind}, project: project, ceiling: math.MaxUint64}
+}
+
+// DurableDisk is Disk for files that must outlast a power cut once they are
+// synced. An image then has a journal, which its next mount replays.
+func (m *Manager) DurableDisk(dir string, kind Kind, project uint32) *Disk {
+	d := m.Disk(dir, kind, project)
+	d.durable = true
+	return d
 }

@@ -24,6 +24,7 @@ const (
 	minInodes     = 1 << 18 // above the 200,000 that the DEA asks for
 	capacityUnit  = 1 << 20
 	maxCapacity   = 8 << 40 // block numbers have 32 bits
+	journalSize   = 16 << 20
 	formatTimeout = time.Minute
 
 	// An image is larger than its capacity by a part and a constant, which
@@ -50,9 +51,16 @@ type extent struct {
 	data   []byte
 }
 
-func newTemplate(kind Kind, capacity int64) (*template, error) {
+// A layout is what decides an image's format and mount options.
+type layout struct {
+	kind Kind
+	// durable means that what has been synced outlasts a power cut.
+	durable bool
+}
+
+func newTemplate(l layout, capacity int64) (*template, error) {
 	capacity = (capacity + capacityUnit - 1) / capacityUnit * capacityUnit
-	image, err := format(kind, capacity)
+	image, err := format(l, capacity)
 	if err != nil {
 		return nil, err
 	}
@@ -96,14 +104,14 @@ func (t *template) writeTo(image *os.File) error {
 }
 
 // format returns a file in memory that holds an empty filesystem.
-func format(kind Kind, capacity int64) (*os.File, error) {
+func format(l layout, capacity int64) (*os.File, error) {
 	fd, err := unix.MemfdCreate("warden-disk", unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, fmt.Errorf("make a file in memory: %w", err)
 	}
 	image := os.NewFile(uintptr(fd), "disk template")
 	if err = image.Truncate(imageSizeOf(capacity)); err == nil {
-		err = mke2fs(image, kind, capacity)
+		err = mke2fs(image, l, capacity)
 	}
 	if err != nil {
 		_ = image.Close()
@@ -112,23 +120,28 @@ func format(kind Kind, capacity int64) (*os.File, error) {
 	return image, nil
 }
 
-func mke2fs(image *os.File, kind Kind, capacity int64) error {
-	// "none" sets the host's mke2fs.conf aside. There is no journal and no
-	// spare superblock, since no image is ever mounted after a power cut. Without
-	// large_dir, a huge directory would cause a warning that reads as a failure.
+func mke2fs(image *os.File, l layout, capacity int64) error {
+	// "none" sets the host's mke2fs.conf aside. Without large_dir, a huge
+	// directory would cause a warning that reads as a failure.
 	features := "none,sparse_super,sparse_super2,large_file,huge_file,filetype,dir_index,dir_nlink," +
 		"large_dir,ext_attr,extent,extra_isize,flex_bg,uninit_bg"
 	extended := "num_backup_sb=0,lazy_itable_init=1,nodiscard,root_owner=0:0"
-	if kind == QuotaImage {
+	if l.kind == QuotaImage {
 		features += ",quota,project"
 		extended += ",quotatype=prjquota"
 	}
+	var journal []string
+	if l.durable { // No other image is ever mounted after a power cut.
+		features += ",has_journal"
+		extended += ",lazy_journal_init=1" // holes already read as zeros
+		journal = []string{"-J", "size=" + strconv.Itoa(journalSize>>20)}
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), formatTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, findMke2fs(), "-q", "-F", "-m", "0", "-O", features, "-E", extended,
+	cmd := exec.CommandContext(ctx, findTool("mke2fs"), append(journal, "-q", "-F", "-m", "0", "-O", features, "-E", extended,
 		"-b", strconv.Itoa(blockSize), "-I", strconv.Itoa(inodeSize), "-N", strconv.FormatInt(max(capacity/bytesPerInode, minInodes), 10),
 		"-G", "65536", // all metadata in one place, so that few blocks are written
-		"/proc/self/fd/3")
+		"/proc/self/fd/3")...)
 	cmd.ExtraFiles = []*os.File{image}
 	// A signal to the server's process group must not end it.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -142,12 +155,12 @@ func mke2fs(image *os.File, kind Kind, capacity int64) error {
 	return nil
 }
 
-// findMke2fs also looks where a PATH inherited through su does not.
-func findMke2fs() string {
-	for _, name := range []string{"mke2fs", "/usr/sbin/mke2fs", "/sbin/mke2fs"} {
+// findTool also looks where a PATH inherited through su does not.
+func findTool(tool string) string {
+	for _, name := range []string{tool, "/usr/sbin/" + tool, "/sbin/" + tool} {
 		if path, err := exec.LookPath(name); err == nil {
 			return path
 		}
 	}
-	return "mke2fs"
+	return tool
 }

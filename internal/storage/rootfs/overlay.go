@@ -36,13 +36,15 @@ type Options struct {
 	Volume  string   // the host directory that takes the container's writes, in rootfs/
 	IDs     idmap.Map
 	UserNS  *os.File // a user namespace with the map IDs
+	Durable bool     // fsync reaches the volume
 }
 
 // Tree holds the parts of a root, taken from one mount namespace to be put
 // together in another.
 type Tree struct {
-	ids    idmap.Map
-	volume mount.Detached
+	ids     idmap.Map
+	durable bool
+	volume  mount.Detached
 	// layers are those of the root, lowest first.
 	layers []mount.Detached
 	// programs are the host's top-level program directories, each with an overlay of its own.
@@ -51,7 +53,7 @@ type Tree struct {
 
 // Open takes the parts of a root from the calling thread's mount namespace.
 func Open(o Options) (_ *Tree, err error) {
-	t := &Tree{ids: o.IDs}
+	t := &Tree{ids: o.IDs, durable: o.Durable}
 	defer func() {
 		if err != nil {
 			t.Close()
@@ -109,8 +111,9 @@ func (t *Tree) Close() {
 	}
 }
 
-// Mount puts a new, writable root at Dir. The calling thread must have a mount
-// namespace of its own, an empty working directory and a umask of 022.
+// Mount puts a writable root at Dir, with whatever an earlier one left in the
+// volume. The calling thread must have a mount namespace of its own, an empty
+// working directory and a umask of 022.
 func (t *Tree) Mount() error { return t.assemble(t.mountWritable) }
 
 // MountReadOnly is Mount for a volume that has been written to. It shows the
@@ -168,25 +171,48 @@ func attach(part mount.Detached, name string) error {
 
 func (t *Tree) mountWritable(target, dir, lowers string) error {
 	upper, work := filepath.Join(upperDir, dir), workDir+dir
-	if err := os.MkdirAll(upper, 0o755); err != nil {
+	if err := errors.Join(t.makeUpper(upper), makeWork(work)); err != nil {
 		return err
 	}
-	if err := os.Chown(upper, int(t.ids.Block), int(t.ids.Block)); err != nil {
-		return err
+	// Without metacopy, whatever is in the upper directory can be read on the
+	// host. With redirect_dir, package managers can rename the directories of a layer.
+	options := "lowerdir=" + lowers + ",upperdir=" + upper + ",workdir=" + work + ",redirect_dir=on,index=off,metacopy=off"
+	if !t.durable {
+		// Otherwise the last unmount would sync the whole filesystem for files
+		// that are about to be deleted.
+		options += ",volatile"
 	}
-	if err := os.Mkdir(work, 0o700); err != nil {
-		return err
-	}
-	// Without volatile, the last unmount would sync the whole filesystem for
-	// files that are about to be deleted. Without metacopy, whatever is in the
-	// upper directory can be read on the host. With redirect_dir, package
-	// managers can rename the directories of a layer.
-	err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV,
-		"lowerdir="+lowers+",upperdir="+upper+",workdir="+work+",volatile,redirect_dir=on,index=off,metacopy=off")
+	err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV, options)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENODEV) {
 		return fault.Advise(fault.Unsupported.Wrap(err), "the kernel needs overlayfs, and the depot must be on a local filesystem outside the rootfs; dmesg has the reason")
 	}
 	return err
+}
+
+// makeUpper leaves the owner of a directory that the container already has.
+func (t *Tree) makeUpper(upper string) error {
+	if err := os.MkdirAll(upper, 0o755); err != nil {
+		return err
+	}
+	var stat unix.Stat_t
+	switch err := unix.Lstat(upper, &stat); {
+	case err != nil:
+		return &os.PathError{Op: "lstat", Path: upper, Err: err}
+	case stat.Mode&unix.S_IFMT != unix.S_IFDIR: // A link that a container left must not be followed.
+		return &os.PathError{Op: "mount on", Path: upper, Err: unix.ENOTDIR}
+	case t.ids.Has(stat.Uid):
+		return nil
+	}
+	return os.Chown(upper, int(t.ids.Block), int(t.ids.Block))
+}
+
+// makeWork clears the mark with which a volatile mount forbids the next. That
+// guards against a power cut, after which no volatile root is mounted again.
+func makeWork(work string) error {
+	if err := os.Mkdir(work, 0o700); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return os.RemoveAll(filepath.Join(work, "work/incompat"))
 }
 
 // mountReadOnly stacks the upper directory as one more layer. That needs no

@@ -1,6 +1,7 @@
 package rootfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,8 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/confine"
 	"github.com/warden/warden/internal/kernel/idmap"
 )
+
+const resolvConfFile = "/etc/resolv.conf"
 
 // Identity is what a container's /etc says about it.
 type Identity struct {
@@ -28,6 +32,21 @@ func Populate(id Identity) error {
 		return fmt.Errorf("set up the rootfs: %w", err)
 	}
 	return nil
+}
+
+// Refresh is Populate for a root that a container has used. Only the name servers
+// can have changed, and the other files are the container's by now.
+func Refresh(id Identity) error {
+	if old, _ := confine.ReadFile(Dir, resolvConfFile, int64(len(id.ResolvConf))); bytes.Equal(old, id.ResolvConf) {
+		return nil
+	}
+	return confined(Dir, func() error {
+		err := replaceFile(resolvConfFile, id.ResolvConf, int(id.IDs.Block))
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ENOTEMPTY) {
+			return nil // The container has put something else there.
+		}
+		return err
+	})
 }
 
 func (id Identity) populate() error {
@@ -115,11 +134,11 @@ func (id Identity) writeEtc(users, groups accounts) error {
 	}
 	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", id.Address, id.Hostname)
 	for path, content := range map[string][]byte{
-		passwdFile:         users.withUsers(id.IDs.UID, shell).bytes(),
-		groupFile:          groups.withGroups(id.IDs.UID).bytes(),
-		"/etc/hostname":    []byte(id.Hostname + "\n"),
-		"/etc/hosts":       []byte(hosts),
-		"/etc/resolv.conf": id.ResolvConf,
+		passwdFile:      users.withUsers(id.IDs.UID, shell).bytes(),
+		groupFile:       groups.withGroups(id.IDs.UID).bytes(),
+		"/etc/hostname": []byte(id.Hostname + "\n"),
+		"/etc/hosts":    []byte(hosts),
+		resolvConfFile:  id.ResolvConf,
 	} {
 		if err := replaceFile(path, content, int(id.IDs.Block)); err != nil {
 			return err
