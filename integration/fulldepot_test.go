@@ -181,6 +181,11 @@ func testFailedDiskStopsItsContainer(t *testing.T, h smallDepot) {
 	wantState(t, live, "stopped", "disk failed")
 	wantState(t, recovered, "stopped", "disk failed")
 	wantState(t, idle, "active")
+
+	startAgain(t, live)
+	live.Output("rm -f /tmp/lost; echo repaired >file; sync")
+	h.Restart()
+	wantState(t, live, "active")
 }
 
 func testEmptyFilesCountTowardsTheLimit(t *testing.T, h smallDepot) {

@@ -81,13 +81,13 @@ func (r *resources) classify(entries []depot.Entry, presenceOf func(*Machine) pr
 			dead = append(dead, m)
 			continue
 		case entry.Snapshot == nil:
-			r.log.Error("a running container's snapshot is damaged; it is kept, listed under its id and never reaped",
+			r.log.Error("a container's snapshot is damaged; it is kept, listed under its id and never reaped",
 				"id", id, "error", fault.Line(fault.Advise(entry.Damage, "repair the file and restart the server, or destroy the container")))
 			c.Snapshot = &depot.Snapshot{Allocation: m.allocation, Handle: depot.Text(id), State: depot.Active, Events: []string{eventDamaged}}
 			if found == frozen {
 				c.Snapshot.State = depot.Paused
 			} else if found != running {
-				c.Snapshot.State = depot.Stopped
+				c.Snapshot.State, c.Snapshot.NeedsBoot = depot.Stopped, true
 			}
 		case handles[c.Snapshot.Handle]:
 			r.log.Error("two containers have one handle; the second goes by its id", "handle", c.Snapshot.Handle, "id", id)
