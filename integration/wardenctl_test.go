@@ -103,7 +103,7 @@ func TestCtlAdditions(t *testing.T) {
 		{`w run web 'echo hi; exit 2' --json || echo $?`, `\{"exit_status":2,"stdout":"hi\\n","stderr":"","info":\{.*\}\n2\n`},
 		{`w capacity; w hello`, `memory_bytes : .*\ncontainers : 2\n.*software : wardend.*`},
 		{`w features`, `ID +FEATURE +SERVER +DEPOT +CLIENTS +CONTAINERS\n1 +base +supported +incompat +\d/\d +2/2\n.*\n9 +pause +supported +ro_compat .*`},
-		{`w doctor`, `ok +user +root\n.*ok +forwarding +on\n.*ok +server +wardend.*`},
+		{`w doctor`, `ok +user +root\n.*ok +forwarding +off; wardend forwards.*\n.*ok +server +wardend.*`},
 		{`w __completeNoDesc exec w 2>/dev/null; w --version`, `web\n:4\nwardenctl version \S+\n`},
 		{`w rm $(w ps -q); w list`, ``},
 	} {
