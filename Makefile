@@ -105,7 +105,7 @@ packages:
 precompile: $(NFPM)
 	go list -race -export -deps -test ./... >/dev/null
 
-fixtures: | .cache/debian
+fixtures: .cache/images | .cache/debian
 
 guest: .cache/vm/root.img
 
@@ -113,6 +113,13 @@ guest: .cache/vm/root.img
 	@scripts/need $(ROOTFS_PACKAGES)
 	@mkdir -p .cache
 	scripts/as-root scripts/debian-rootfs $@ iputils-ping
+
+.cache/services: | .cache/debian
+	scripts/as-root scripts/services/tree $@ .cache/debian
+
+.cache/images: scripts/services/images $(wildcard scripts/services/*-entrypoint) | .cache/services
+	@scripts/need umoci
+	scripts/as-root scripts/services/images $@ .cache/services
 
 .cache/vm/root.img: scripts/vm/image scripts/vm/packages scripts/vm/guest.service | .cache/debian
 	@scripts/need e2fsprogs

@@ -54,7 +54,12 @@ func makeBusybox(dir string) error {
 // Debian returns a minimal debootstrap tree. Runs share it, so leave it unchanged.
 func Debian(t TB) string {
 	t.Helper()
-	dir := filepath.Join(Checkout(), ".cache", "debian")
+	return fixture(t, "debian")
+}
+
+func fixture(t TB, name string) string {
+	t.Helper()
+	dir := filepath.Join(Checkout(), ".cache", name)
 	if _, err := os.Stat(dir); err != nil {
 		t.Fatalf("tests have no network to fetch a Debian tree with, so run make fixtures first: %v", err)
 	}
