@@ -45,6 +45,7 @@ type instance struct {
 	// machine is set once, by Create or recovery, before other requests can come.
 	machine kernelSide
 	record  record
+	oom     oomKills
 
 	// ending is held for reading while processes are being ended. Start takes it,
 	// so that no earlier Stop can end what runs afterwards.

@@ -43,6 +43,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	c.attach(m, &depot.Snapshot{
 		Allocation: m.Allocation(), Handle: depot.Text(cmp.Or(req.GetHandle(), m.Allocation().ID)), State: depot.State(born),
 		CreatedAt: now.Unix(), CreatedNanos: int64(now.Nanosecond()), RootfsName: depot.Text(spec.machine.Rootfs), Mounts: spec.recordedMounts,
+		SurvivesOOM: req.GetOnOom() == proto.CreateRequest_KILL,
 	})
 
 	if err := m.Mount(spec.mounts); err != nil {

@@ -19,7 +19,7 @@ func (h hooks) DoDestroy(*proto.DestroyRequest, *proto.DestroyResponse) error {
 	if err := c.record.commit(moveTo(destroying)); err != nil {
 		return err
 	}
-	if err := c.endProcesses(termGrace); err != nil {
+	if _, err := c.endProcesses(termGrace); err != nil {
 		return err
 	}
 	c.checkMemory()

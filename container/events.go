@@ -37,19 +37,10 @@ func addEvent(event string) edit {
 // whether init is alive.
 func (c *instance) observe() (alive bool) {
 	return c.machine.Observe(machine.Handlers{
-		JobExited: c.jobExited, MemoryEvent: c.checkMemory, InitExited: c.initExited,
+		JobExited: c.jobExited, InitExited: c.initExited,
+		MemoryEvent: c.checkMemory, KilledForMemory: c.killedForMemory,
 		Failed: func(reason string) { c.stopFor(reason) },
 	})
-}
-
-// checkMemory stops the container if the kernel has killed one of its processes.
-func (c *instance) checkMemory() {
-	if slices.Contains(c.snapshot().Events, eventOutOfMemory) {
-		return
-	}
-	if kills, err := c.machine.OOMKills(); err == nil && kills > 0 && c.stopFor(eventOutOfMemory) {
-		c.publish("out-of-memory")
-	}
 }
 
 // jobExited runs before the job's waiters reply, so that their Info says why it ended.
@@ -66,7 +57,7 @@ func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 
 func (c *instance) initExited() {
 	c.checkMemory()
-	if !slices.Contains(c.snapshot().Events, eventOutOfMemory) {
+	if s := c.snapshot(); s.SurvivesOOM || !slices.Contains(s.Events, eventOutOfMemory) {
 		c.stopFor(eventInitDied)
 	}
 }

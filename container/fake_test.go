@@ -79,10 +79,13 @@ func (f *fakeMachine) OOMKills() (uint64, error)             { return f.oomKills
 func (f *fakeMachine) Mount([]sandbox.Mount) error           { return f.step("mount", nil) }
 func (f *fakeMachine) Freeze() error                         { return f.step("freeze", nil) }
 func (f *fakeMachine) Thaw() error                           { return f.step("thaw", nil) }
-func (f *fakeMachine) EndProcesses(time.Duration) error      { return f.step("end processes", nil) }
 func (f *fakeMachine) Halt() error                           { return f.step("halt", nil) }
 func (f *fakeMachine) Save(s *depot.Snapshot) error          { return f.step("save", func() { f.stored = s }) }
 func (f *fakeMachine) DeleteSnapshot() error                 { return f.step("delete", func() { f.stored = nil }) }
+
+func (f *fakeMachine) EndProcesses(time.Duration) (bool, error) {
+	return false, f.step("end processes", nil)
+}
 
 func (f *fakeMachine) Apply(_, next depot.Settings) error {
 	return f.step("apply", func() { f.applied = next })

@@ -57,7 +57,7 @@ type machineProcesses interface {
 	Jobs() *supervisor.Supervisor
 	Freeze() error
 	Thaw() error
-	EndProcesses(grace time.Duration) error
+	EndProcesses(grace time.Duration) (killed bool, err error)
 	Halt() error
 }
 

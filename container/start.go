@@ -47,7 +47,7 @@ func (h hooks) DoStart(_ *proto.StartRequest, res *proto.StartResponse) error {
 		return err
 	}
 	// A Stop may have failed, or been overtaken before it ended anything.
-	if err := c.machine.EndProcesses(termGrace); err != nil {
+	if _, err := c.machine.EndProcesses(termGrace); err != nil {
 		return err
 	}
 	if s := c.snapshot(); c.needsBoot() {
@@ -102,7 +102,7 @@ func (c *instance) activate(also edit) error {
 		return err
 	}
 	if err := c.record.commit(func(s *depot.Snapshot) error {
-		s.NeedsBoot, s.Baseline = false, baseline
+		s.NeedsBoot, s.Baseline, s.OOMKills = false, baseline, 0
 		return also(s)
 	}); err != nil {
 		return err

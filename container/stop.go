@@ -3,6 +3,7 @@ package container
 import (
 	"time"
 
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
@@ -21,26 +22,35 @@ func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
 }
 
 // DoStop ends every process but init, which still has statuses to report.
-func (h hooks) DoStop(req *proto.StopRequest, _ *proto.StopResponse) error {
+func (h hooks) DoStop(req *proto.StopRequest, res *proto.StopResponse) error {
 	grace := termGrace
 	if req.GetKill() {
 		grace = 0
+	} else if req.Timeout != nil {
+		grace = time.Duration(req.GetTimeout()) * time.Second
 	}
 	if req.GetBackground() {
-		go func() { h.c.warn("stop", h.c.endProcesses(grace)) }()
+		go func() {
+			_, err := h.c.endProcesses(grace)
+			h.c.warn("stop", err)
+		}()
 		return nil
 	}
-	return h.c.endProcesses(grace)
+	killed, err := h.c.endProcesses(grace)
+	if killed && h.peer != nil && h.peer.Features().Has(feature.StopTimeout) {
+		res.Killed = &killed
+	}
+	return err
 }
 
 // AfterStop acknowledges only a Stop that the next server will know of.
 func (h hooks) AfterStop(*proto.StopRequest, *proto.StopResponse) error { return h.c.record.flush() }
 
-func (c *instance) endProcesses(grace time.Duration) error {
+func (c *instance) endProcesses(grace time.Duration) (killed bool, err error) {
 	c.ending.RLock()
 	defer c.ending.RUnlock()
 	if s := c.state(); s == active || s == paused {
-		return nil // A Start has overtaken the Stop, and ended the processes itself.
+		return false, nil // A Start has overtaken the Stop, and ended the processes itself.
 	}
 	c.awaitStarts()
 	return c.machine.EndProcesses(grace)

@@ -23,6 +23,64 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+type CreateRequest_OnOom int32
+
+const (
+	// Stop the container.
+	CreateRequest_STOP CreateRequest_OnOom = 0
+	// End only the process that the kernel chose.
+	CreateRequest_KILL CreateRequest_OnOom = 1
+)
+
+// Enum value maps for CreateRequest_OnOom.
+var (
+	CreateRequest_OnOom_name = map[int32]string{
+		0: "STOP",
+		1: "KILL",
+	}
+	CreateRequest_OnOom_value = map[string]int32{
+		"STOP": 0,
+		"KILL": 1,
+	}
+)
+
+func (x CreateRequest_OnOom) Enum() *CreateRequest_OnOom {
+	p := new(CreateRequest_OnOom)
+	*p = x
+	return p
+}
+
+func (x CreateRequest_OnOom) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CreateRequest_OnOom) Descriptor() protoreflect.EnumDescriptor {
+	return file_warden_container_proto_enumTypes[0].Descriptor()
+}
+
+func (CreateRequest_OnOom) Type() protoreflect.EnumType {
+	return &file_warden_container_proto_enumTypes[0]
+}
+
+func (x CreateRequest_OnOom) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Do not use.
+func (x *CreateRequest_OnOom) UnmarshalJSON(b []byte) error {
+	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
+	if err != nil {
+		return err
+	}
+	*x = CreateRequest_OnOom(num)
+	return nil
+}
+
+// Deprecated: Use CreateRequest_OnOom.Descriptor instead.
+func (CreateRequest_OnOom) EnumDescriptor() ([]byte, []int) {
+	return file_warden_container_proto_rawDescGZIP(), []int{0, 0}
+}
+
 type CreateRequest_BindMount_Mode int32
 
 const (
@@ -53,11 +111,11 @@ func (x CreateRequest_BindMount_Mode) String() string {
 }
 
 func (CreateRequest_BindMount_Mode) Descriptor() protoreflect.EnumDescriptor {
-	return file_warden_container_proto_enumTypes[0].Descriptor()
+	return file_warden_container_proto_enumTypes[1].Descriptor()
 }
 
 func (CreateRequest_BindMount_Mode) Type() protoreflect.EnumType {
-	return &file_warden_container_proto_enumTypes[0]
+	return &file_warden_container_proto_enumTypes[1]
 }
 
 func (x CreateRequest_BindMount_Mode) Number() protoreflect.EnumNumber {
@@ -89,6 +147,9 @@ type CreateRequest struct {
 	Network *string `protobuf:"bytes,4,opt,name=network" json:"network,omitempty"`
 	// A directory, or an image: docker://REF, oci:DIR or docker-archive:FILE.
 	Rootfs *string `protobuf:"bytes,5,opt,name=rootfs" json:"rootfs,omitempty"`
+	// What follows when the container runs out of memory. Absent: STOP, and in a
+	// Launch KILL.
+	OnOom *CreateRequest_OnOom `protobuf:"varint,160,opt,name=on_oom,json=onOom,enum=warden.CreateRequest_OnOom" json:"on_oom,omitempty"`
 	// The container is made with all these limits and mappings, or not at all.
 	Limits   *Limits        `protobuf:"bytes,100,opt,name=limits" json:"limits,omitempty"`
 	Mappings []*PortMapping `protobuf:"bytes,101,rep,name=mappings" json:"mappings,omitempty"`
@@ -165,6 +226,13 @@ func (x *CreateRequest) GetRootfs() string {
 		return *x.Rootfs
 	}
 	return ""
+}
+
+func (x *CreateRequest) GetOnOom() CreateRequest_OnOom {
+	if x != nil && x.OnOom != nil {
+		return *x.OnOom
+	}
+	return CreateRequest_STOP
 }
 
 func (x *CreateRequest) GetLimits() *Limits {
@@ -277,7 +345,9 @@ type StopRequest struct {
 	// Reply at once instead of when the processes are gone.
 	Background *bool `protobuf:"varint,10,opt,name=background" json:"background,omitempty"`
 	// Send KILL at once instead of TERM first.
-	Kill          *bool `protobuf:"varint,20,opt,name=kill" json:"kill,omitempty"`
+	Kill *bool `protobuf:"varint,20,opt,name=kill" json:"kill,omitempty"`
+	// Seconds from TERM, or a main process's stop signal, until KILL. Absent: 10.
+	Timeout       *uint32 `protobuf:"varint,160,opt,name=timeout" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,8 +403,17 @@ func (x *StopRequest) GetKill() bool {
 	return false
 }
 
+func (x *StopRequest) GetTimeout() uint32 {
+	if x != nil && x.Timeout != nil {
+		return *x.Timeout
+	}
+	return 0
+}
+
 type StopResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Processes outlasted the timeout. Only to clients whose Hello named stop-timeout.
+	Killed        *bool `protobuf:"varint,160,opt,name=killed" json:"killed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -367,6 +446,13 @@ func (x *StopResponse) ProtoReflect() protoreflect.Message {
 // Deprecated: Use StopResponse.ProtoReflect.Descriptor instead.
 func (*StopResponse) Descriptor() ([]byte, []int) {
 	return file_warden_container_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StopResponse) GetKilled() bool {
+	if x != nil && x.Killed != nil {
+		return *x.Killed
+	}
+	return false
 }
 
 type StartRequest struct {
@@ -1081,7 +1167,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\xb2\x04\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\x84\x05\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -1089,7 +1175,8 @@ const file_warden_container_proto_rawDesc = "" +
 	"grace_time\x18\x02 \x01(\rR\tgraceTime\x12\x16\n" +
 	"\x06handle\x18\x03 \x01(\tR\x06handle\x12\x18\n" +
 	"\anetwork\x18\x04 \x01(\tR\anetwork\x12\x16\n" +
-	"\x06rootfs\x18\x05 \x01(\tR\x06rootfs\x12&\n" +
+	"\x06rootfs\x18\x05 \x01(\tR\x06rootfs\x123\n" +
+	"\x06on_oom\x18\xa0\x01 \x01(\x0e2\x1b.warden.CreateRequest.OnOomR\x05onOom\x12&\n" +
 	"\x06limits\x18d \x01(\v2\x0e.warden.LimitsR\x06limits\x12/\n" +
 	"\bmappings\x18e \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18f \x03(\v2\r.warden.LabelR\x06labels\x12\x1d\n" +
@@ -1103,19 +1190,24 @@ const file_warden_container_proto_rawDesc = "" +
 	"\x04mode\x18\x03 \x02(\x0e2$.warden.CreateRequest.BindMount.ModeR\x04mode\"\x16\n" +
 	"\x04Mode\x12\x06\n" +
 	"\x02RO\x10\x00\x12\x06\n" +
-	"\x02RW\x10\x01\"|\n" +
+	"\x02RW\x10\x01\"\x1b\n" +
+	"\x05OnOom\x12\b\n" +
+	"\x04STOP\x10\x00\x12\b\n" +
+	"\x04KILL\x10\x01\"|\n" +
 	"\x0eCreateResponse\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12/\n" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12!\n" +
-	"\fcontainer_id\x18e \x01(\tR\vcontainerId\"Y\n" +
+	"\fcontainer_id\x18e \x01(\tR\vcontainerId\"t\n" +
 	"\vStopRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1e\n" +
 	"\n" +
 	"background\x18\n" +
 	" \x01(\bR\n" +
 	"background\x12\x12\n" +
-	"\x04kill\x18\x14 \x01(\bR\x04kill\"\x0e\n" +
-	"\fStopResponse\"&\n" +
+	"\x04kill\x18\x14 \x01(\bR\x04kill\x12\x19\n" +
+	"\atimeout\x18\xa0\x01 \x01(\rR\atimeout\"'\n" +
+	"\fStopResponse\x12\x17\n" +
+	"\x06killed\x18\xa0\x01 \x01(\bR\x06killed\"&\n" +
 	"\fStartRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\")\n" +
 	"\rStartResponse\x12\x18\n" +
@@ -1164,51 +1256,53 @@ func file_warden_container_proto_rawDescGZIP() []byte {
 	return file_warden_container_proto_rawDescData
 }
 
-var file_warden_container_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_warden_container_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_warden_container_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_warden_container_proto_goTypes = []any{
-	(CreateRequest_BindMount_Mode)(0), // 0: warden.CreateRequest.BindMount.Mode
-	(*CreateRequest)(nil),             // 1: warden.CreateRequest
-	(*CreateResponse)(nil),            // 2: warden.CreateResponse
-	(*StopRequest)(nil),               // 3: warden.StopRequest
-	(*StopResponse)(nil),              // 4: warden.StopResponse
-	(*StartRequest)(nil),              // 5: warden.StartRequest
-	(*StartResponse)(nil),             // 6: warden.StartResponse
-	(*DestroyRequest)(nil),            // 7: warden.DestroyRequest
-	(*DestroyResponse)(nil),           // 8: warden.DestroyResponse
-	(*ListRequest)(nil),               // 9: warden.ListRequest
-	(*ListResponse)(nil),              // 10: warden.ListResponse
-	(*PauseRequest)(nil),              // 11: warden.PauseRequest
-	(*PauseResponse)(nil),             // 12: warden.PauseResponse
-	(*ResumeRequest)(nil),             // 13: warden.ResumeRequest
-	(*ResumeResponse)(nil),            // 14: warden.ResumeResponse
-	(*SetLabelsRequest)(nil),          // 15: warden.SetLabelsRequest
-	(*SetLabelsResponse)(nil),         // 16: warden.SetLabelsResponse
-	(*SetGraceTimeRequest)(nil),       // 17: warden.SetGraceTimeRequest
-	(*SetGraceTimeResponse)(nil),      // 18: warden.SetGraceTimeResponse
-	(*CreateRequest_BindMount)(nil),   // 19: warden.CreateRequest.BindMount
-	(*Limits)(nil),                    // 20: warden.Limits
-	(*PortMapping)(nil),               // 21: warden.PortMapping
-	(*Label)(nil),                     // 22: warden.Label
-	(*NetOutRule)(nil),                // 23: warden.NetOutRule
+	(CreateRequest_OnOom)(0),          // 0: warden.CreateRequest.OnOom
+	(CreateRequest_BindMount_Mode)(0), // 1: warden.CreateRequest.BindMount.Mode
+	(*CreateRequest)(nil),             // 2: warden.CreateRequest
+	(*CreateResponse)(nil),            // 3: warden.CreateResponse
+	(*StopRequest)(nil),               // 4: warden.StopRequest
+	(*StopResponse)(nil),              // 5: warden.StopResponse
+	(*StartRequest)(nil),              // 6: warden.StartRequest
+	(*StartResponse)(nil),             // 7: warden.StartResponse
+	(*DestroyRequest)(nil),            // 8: warden.DestroyRequest
+	(*DestroyResponse)(nil),           // 9: warden.DestroyResponse
+	(*ListRequest)(nil),               // 10: warden.ListRequest
+	(*ListResponse)(nil),              // 11: warden.ListResponse
+	(*PauseRequest)(nil),              // 12: warden.PauseRequest
+	(*PauseResponse)(nil),             // 13: warden.PauseResponse
+	(*ResumeRequest)(nil),             // 14: warden.ResumeRequest
+	(*ResumeResponse)(nil),            // 15: warden.ResumeResponse
+	(*SetLabelsRequest)(nil),          // 16: warden.SetLabelsRequest
+	(*SetLabelsResponse)(nil),         // 17: warden.SetLabelsResponse
+	(*SetGraceTimeRequest)(nil),       // 18: warden.SetGraceTimeRequest
+	(*SetGraceTimeResponse)(nil),      // 19: warden.SetGraceTimeResponse
+	(*CreateRequest_BindMount)(nil),   // 20: warden.CreateRequest.BindMount
+	(*Limits)(nil),                    // 21: warden.Limits
+	(*PortMapping)(nil),               // 22: warden.PortMapping
+	(*Label)(nil),                     // 23: warden.Label
+	(*NetOutRule)(nil),                // 24: warden.NetOutRule
 }
 var file_warden_container_proto_depIdxs = []int32{
-	19, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
-	20, // 1: warden.CreateRequest.limits:type_name -> warden.Limits
-	21, // 2: warden.CreateRequest.mappings:type_name -> warden.PortMapping
-	22, // 3: warden.CreateRequest.labels:type_name -> warden.Label
-	23, // 4: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
-	21, // 5: warden.CreateResponse.mappings:type_name -> warden.PortMapping
-	22, // 6: warden.ListRequest.labels:type_name -> warden.Label
-	22, // 7: warden.SetLabelsRequest.labels:type_name -> warden.Label
-	22, // 8: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	22, // 9: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
-	0,  // 10: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	20, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
+	0,  // 1: warden.CreateRequest.on_oom:type_name -> warden.CreateRequest.OnOom
+	21, // 2: warden.CreateRequest.limits:type_name -> warden.Limits
+	22, // 3: warden.CreateRequest.mappings:type_name -> warden.PortMapping
+	23, // 4: warden.CreateRequest.labels:type_name -> warden.Label
+	24, // 5: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
+	22, // 6: warden.CreateResponse.mappings:type_name -> warden.PortMapping
+	23, // 7: warden.ListRequest.labels:type_name -> warden.Label
+	23, // 8: warden.SetLabelsRequest.labels:type_name -> warden.Label
+	23, // 9: warden.SetLabelsResponse.labels:type_name -> warden.Label
+	23, // 10: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	1,  // 11: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_warden_container_proto_init() }
@@ -1224,7 +1318,7 @@ func file_warden_container_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_container_proto_rawDesc), len(file_warden_container_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   0,

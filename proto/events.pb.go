@@ -86,7 +86,10 @@ type EventsResponse struct {
 	Missed *uint64     `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`
 	Exit   *ExitStatus `protobuf:"bytes,100,opt,name=exit" json:"exit,omitempty"`
 	// Only to clients whose Hello named container-ids.
-	ContainerId   *string `protobuf:"bytes,110,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	ContainerId *string `protobuf:"bytes,110,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	// With "restart" and "health", which are the events of a main process, and
+	// with its "exit".
+	Main          *MainProcess `protobuf:"bytes,160,opt,name=main" json:"main,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -177,13 +180,20 @@ func (x *EventsResponse) GetContainerId() string {
 	return ""
 }
 
+func (x *EventsResponse) GetMain() *MainProcess {
+	if x != nil {
+		return x.Main
+	}
+	return nil
+}
+
 var File_warden_events_proto protoreflect.FileDescriptor
 
 const file_warden_events_proto_rawDesc = "" +
 	"\n" +
-	"\x13warden/events.proto\x12\x06warden\x1a\x10warden/job.proto\"'\n" +
+	"\x13warden/events.proto\x12\x06warden\x1a\x13warden/status.proto\"'\n" +
 	"\rEventsRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x01(\tR\x06handle\"\xeb\x01\n" +
+	"\x06handle\x18\x01 \x01(\tR\x06handle\"\x95\x02\n" +
 	"\x0eEventsResponse\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x16\n" +
 	"\x06handle\x18\x02 \x01(\tR\x06handle\x12\x12\n" +
@@ -193,7 +203,8 @@ const file_warden_events_proto_rawDesc = "" +
 	"exitStatus\x12\x16\n" +
 	"\x06missed\x18\x06 \x01(\x04R\x06missed\x12&\n" +
 	"\x04exit\x18d \x01(\v2\x12.warden.ExitStatusR\x04exit\x12!\n" +
-	"\fcontainer_id\x18n \x01(\tR\vcontainerIdB'Z%github.com/warden/warden/proto"
+	"\fcontainer_id\x18n \x01(\tR\vcontainerId\x12(\n" +
+	"\x04main\x18\xa0\x01 \x01(\v2\x13.warden.MainProcessR\x04mainB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_events_proto_rawDescOnce sync.Once
@@ -212,14 +223,16 @@ var file_warden_events_proto_goTypes = []any{
 	(*EventsRequest)(nil),  // 0: warden.EventsRequest
 	(*EventsResponse)(nil), // 1: warden.EventsResponse
 	(*ExitStatus)(nil),     // 2: warden.ExitStatus
+	(*MainProcess)(nil),    // 3: warden.MainProcess
 }
 var file_warden_events_proto_depIdxs = []int32{
 	2, // 0: warden.EventsResponse.exit:type_name -> warden.ExitStatus
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	3, // 1: warden.EventsResponse.main:type_name -> warden.MainProcess
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_warden_events_proto_init() }
@@ -227,7 +240,7 @@ func file_warden_events_proto_init() {
 	if File_warden_events_proto != nil {
 		return
 	}
-	file_warden_job_proto_init()
+	file_warden_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

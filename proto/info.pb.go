@@ -133,6 +133,8 @@ type InfoResponse struct {
 	BandwidthStat *InfoResponse_BandwidthStat `protobuf:"bytes,43,opt,name=bandwidth_stat,json=bandwidthStat" json:"bandwidth_stat,omitempty"`
 	// The jobs that are running.
 	JobIds []uint64 `protobuf:"varint,44,rep,name=job_ids,json=jobIds" json:"job_ids,omitempty"`
+	// Of a launched container, and only to clients whose Hello named launch.
+	Main *MainProcess `protobuf:"bytes,160,opt,name=main" json:"main,omitempty"`
 	// These two go only to clients whose Hello named their features.
 	Mappings []*PortMapping `protobuf:"bytes,100,rep,name=mappings" json:"mappings,omitempty"`
 	Labels   []*Label       `protobuf:"bytes,101,rep,name=labels" json:"labels,omitempty"`
@@ -242,6 +244,13 @@ func (x *InfoResponse) GetBandwidthStat() *InfoResponse_BandwidthStat {
 func (x *InfoResponse) GetJobIds() []uint64 {
 	if x != nil {
 		return x.JobIds
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetMain() *MainProcess {
+	if x != nil {
+		return x.Main
 	}
 	return nil
 }
@@ -987,12 +996,12 @@ var File_warden_info_proto protoreflect.FileDescriptor
 
 const file_warden_info_proto_rawDesc = "" +
 	"\n" +
-	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"/\n" +
+	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/status.proto\"/\n" +
 	"\x05Label\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xd1\x10\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xfb\x10\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1005,7 +1014,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\bcpu_stat\x18) \x01(\v2\x1c.warden.InfoResponse.CpuStatR\acpuStat\x12:\n" +
 	"\tdisk_stat\x18* \x01(\v2\x1d.warden.InfoResponse.DiskStatR\bdiskStat\x12I\n" +
 	"\x0ebandwidth_stat\x18+ \x01(\v2\".warden.InfoResponse.BandwidthStatR\rbandwidthStat\x12\x17\n" +
-	"\ajob_ids\x18, \x03(\x04R\x06jobIds\x12/\n" +
+	"\ajob_ids\x18, \x03(\x04R\x06jobIds\x12(\n" +
+	"\x04main\x18\xa0\x01 \x01(\v2\x13.warden.MainProcessR\x04main\x12/\n" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18e \x03(\v2\r.warden.LabelR\x06labels\x126\n" +
 	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
@@ -1111,28 +1121,30 @@ var file_warden_info_proto_goTypes = []any{
 	(*InfoResponse_BandwidthStat)(nil), // 8: warden.InfoResponse.BandwidthStat
 	(*InfoResponse_Details)(nil),       // 9: warden.InfoResponse.Details
 	(*BulkInfoResponse_Entry)(nil),     // 10: warden.BulkInfoResponse.Entry
-	(*PortMapping)(nil),                // 11: warden.PortMapping
-	(*NetOutRule)(nil),                 // 12: warden.NetOutRule
-	(*Limits)(nil),                     // 13: warden.Limits
+	(*MainProcess)(nil),                // 11: warden.MainProcess
+	(*PortMapping)(nil),                // 12: warden.PortMapping
+	(*NetOutRule)(nil),                 // 13: warden.NetOutRule
+	(*Limits)(nil),                     // 14: warden.Limits
 }
 var file_warden_info_proto_depIdxs = []int32{
 	5,  // 0: warden.InfoResponse.memory_stat:type_name -> warden.InfoResponse.MemoryStat
 	6,  // 1: warden.InfoResponse.cpu_stat:type_name -> warden.InfoResponse.CpuStat
 	7,  // 2: warden.InfoResponse.disk_stat:type_name -> warden.InfoResponse.DiskStat
 	8,  // 3: warden.InfoResponse.bandwidth_stat:type_name -> warden.InfoResponse.BandwidthStat
-	11, // 4: warden.InfoResponse.mappings:type_name -> warden.PortMapping
-	0,  // 5: warden.InfoResponse.labels:type_name -> warden.Label
-	9,  // 6: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
-	12, // 7: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
-	0,  // 8: warden.BulkInfoRequest.labels:type_name -> warden.Label
-	10, // 9: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
-	13, // 10: warden.InfoResponse.Details.limits:type_name -> warden.Limits
-	2,  // 11: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	11, // 4: warden.InfoResponse.main:type_name -> warden.MainProcess
+	12, // 5: warden.InfoResponse.mappings:type_name -> warden.PortMapping
+	0,  // 6: warden.InfoResponse.labels:type_name -> warden.Label
+	9,  // 7: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
+	13, // 8: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
+	0,  // 9: warden.BulkInfoRequest.labels:type_name -> warden.Label
+	10, // 10: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
+	14, // 11: warden.InfoResponse.Details.limits:type_name -> warden.Limits
+	2,  // 12: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_warden_info_proto_init() }
@@ -1142,6 +1154,7 @@ func file_warden_info_proto_init() {
 	}
 	file_warden_limits_proto_init()
 	file_warden_network_proto_init()
+	file_warden_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -23,85 +23,6 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-type ExitStatus_Outcome int32
-
-const (
-	// Never sent. It is what an absent ExitStatus reads as.
-	ExitStatus_RUNNING   ExitStatus_Outcome = 0
-	ExitStatus_EXITED    ExitStatus_Outcome = 1
-	ExitStatus_SIGNALED  ExitStatus_Outcome = 2
-	ExitStatus_TIMED_OUT ExitStatus_Outcome = 3
-	// The job was killed, or stopped with its container, for the memory limit.
-	ExitStatus_OUT_OF_MEMORY ExitStatus_Outcome = 4
-	// The script was killed for writing more than job_output_limit.
-	ExitStatus_OUTPUT_LIMIT ExitStatus_Outcome = 5
-	// The container's init died, and the job with it.
-	ExitStatus_LOST ExitStatus_Outcome = 6
-	// Never sent. A client has only the status 255 of a server that lacks job-details.
-	ExitStatus_UNKNOWN ExitStatus_Outcome = 7
-)
-
-// Enum value maps for ExitStatus_Outcome.
-var (
-	ExitStatus_Outcome_name = map[int32]string{
-		0: "RUNNING",
-		1: "EXITED",
-		2: "SIGNALED",
-		3: "TIMED_OUT",
-		4: "OUT_OF_MEMORY",
-		5: "OUTPUT_LIMIT",
-		6: "LOST",
-		7: "UNKNOWN",
-	}
-	ExitStatus_Outcome_value = map[string]int32{
-		"RUNNING":       0,
-		"EXITED":        1,
-		"SIGNALED":      2,
-		"TIMED_OUT":     3,
-		"OUT_OF_MEMORY": 4,
-		"OUTPUT_LIMIT":  5,
-		"LOST":          6,
-		"UNKNOWN":       7,
-	}
-)
-
-func (x ExitStatus_Outcome) Enum() *ExitStatus_Outcome {
-	p := new(ExitStatus_Outcome)
-	*p = x
-	return p
-}
-
-func (x ExitStatus_Outcome) String() string {
-	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
-}
-
-func (ExitStatus_Outcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_warden_job_proto_enumTypes[0].Descriptor()
-}
-
-func (ExitStatus_Outcome) Type() protoreflect.EnumType {
-	return &file_warden_job_proto_enumTypes[0]
-}
-
-func (x ExitStatus_Outcome) Number() protoreflect.EnumNumber {
-	return protoreflect.EnumNumber(x)
-}
-
-// Deprecated: Do not use.
-func (x *ExitStatus_Outcome) UnmarshalJSON(b []byte) error {
-	num, err := protoimpl.X.UnmarshalJSONEnum(x.Descriptor(), b)
-	if err != nil {
-		return err
-	}
-	*x = ExitStatus_Outcome(num)
-	return nil
-}
-
-// Deprecated: Use ExitStatus_Outcome.Descriptor instead.
-func (ExitStatus_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{1, 0}
-}
-
 // ResourceLimits sets a job's soft and hard rlimits to the same value.
 type ResourceLimits struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -259,78 +180,6 @@ func (x *ResourceLimits) GetStack() uint64 {
 	return 0
 }
 
-// ExitStatus says how a job ended.
-type ExitStatus struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// 0 only for success: the exit code, 128 plus the signal, or 124 after a
-	// timeout. Without the feature job-details it is absent if there is a signal.
-	Code   *uint32 `protobuf:"varint,1,opt,name=code" json:"code,omitempty"`
-	Signal *uint32 `protobuf:"varint,2,opt,name=signal" json:"signal,omitempty"`
-	// The job was killed because its timeout passed.
-	TimedOut      *bool               `protobuf:"varint,3,opt,name=timed_out,json=timedOut" json:"timed_out,omitempty"`
-	Outcome       *ExitStatus_Outcome `protobuf:"varint,100,opt,name=outcome,enum=warden.ExitStatus_Outcome" json:"outcome,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *ExitStatus) Reset() {
-	*x = ExitStatus{}
-	mi := &file_warden_job_proto_msgTypes[1]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *ExitStatus) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*ExitStatus) ProtoMessage() {}
-
-func (x *ExitStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[1]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use ExitStatus.ProtoReflect.Descriptor instead.
-func (*ExitStatus) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *ExitStatus) GetCode() uint32 {
-	if x != nil && x.Code != nil {
-		return *x.Code
-	}
-	return 0
-}
-
-func (x *ExitStatus) GetSignal() uint32 {
-	if x != nil && x.Signal != nil {
-		return *x.Signal
-	}
-	return 0
-}
-
-func (x *ExitStatus) GetTimedOut() bool {
-	if x != nil && x.TimedOut != nil {
-		return *x.TimedOut
-	}
-	return false
-}
-
-func (x *ExitStatus) GetOutcome() ExitStatus_Outcome {
-	if x != nil && x.Outcome != nil {
-		return *x.Outcome
-	}
-	return ExitStatus_RUNNING
-}
-
 type SpawnRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -347,7 +196,7 @@ type SpawnRequest struct {
 
 func (x *SpawnRequest) Reset() {
 	*x = SpawnRequest{}
-	mi := &file_warden_job_proto_msgTypes[2]
+	mi := &file_warden_job_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -359,7 +208,7 @@ func (x *SpawnRequest) String() string {
 func (*SpawnRequest) ProtoMessage() {}
 
 func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[2]
+	mi := &file_warden_job_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -372,7 +221,7 @@ func (x *SpawnRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnRequest.ProtoReflect.Descriptor instead.
 func (*SpawnRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{2}
+	return file_warden_job_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *SpawnRequest) GetHandle() string {
@@ -426,7 +275,7 @@ type SpawnResponse struct {
 
 func (x *SpawnResponse) Reset() {
 	*x = SpawnResponse{}
-	mi := &file_warden_job_proto_msgTypes[3]
+	mi := &file_warden_job_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +287,7 @@ func (x *SpawnResponse) String() string {
 func (*SpawnResponse) ProtoMessage() {}
 
 func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[3]
+	mi := &file_warden_job_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +300,7 @@ func (x *SpawnResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpawnResponse.ProtoReflect.Descriptor instead.
 func (*SpawnResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{3}
+	return file_warden_job_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *SpawnResponse) GetJobId() uint32 {
@@ -472,7 +321,7 @@ type LinkRequest struct {
 
 func (x *LinkRequest) Reset() {
 	*x = LinkRequest{}
-	mi := &file_warden_job_proto_msgTypes[4]
+	mi := &file_warden_job_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +333,7 @@ func (x *LinkRequest) String() string {
 func (*LinkRequest) ProtoMessage() {}
 
 func (x *LinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[4]
+	mi := &file_warden_job_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +346,7 @@ func (x *LinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkRequest.ProtoReflect.Descriptor instead.
 func (*LinkRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{4}
+	return file_warden_job_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *LinkRequest) GetHandle() string {
@@ -529,7 +378,7 @@ type LinkResponse struct {
 
 func (x *LinkResponse) Reset() {
 	*x = LinkResponse{}
-	mi := &file_warden_job_proto_msgTypes[5]
+	mi := &file_warden_job_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -541,7 +390,7 @@ func (x *LinkResponse) String() string {
 func (*LinkResponse) ProtoMessage() {}
 
 func (x *LinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[5]
+	mi := &file_warden_job_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -554,7 +403,7 @@ func (x *LinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LinkResponse.ProtoReflect.Descriptor instead.
 func (*LinkResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{5}
+	return file_warden_job_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LinkResponse) GetExitStatus() uint32 {
@@ -609,7 +458,7 @@ type RunRequest struct {
 
 func (x *RunRequest) Reset() {
 	*x = RunRequest{}
-	mi := &file_warden_job_proto_msgTypes[6]
+	mi := &file_warden_job_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -621,7 +470,7 @@ func (x *RunRequest) String() string {
 func (*RunRequest) ProtoMessage() {}
 
 func (x *RunRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[6]
+	mi := &file_warden_job_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -634,7 +483,7 @@ func (x *RunRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunRequest.ProtoReflect.Descriptor instead.
 func (*RunRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{6}
+	return file_warden_job_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RunRequest) GetHandle() string {
@@ -694,7 +543,7 @@ type RunResponse struct {
 
 func (x *RunResponse) Reset() {
 	*x = RunResponse{}
-	mi := &file_warden_job_proto_msgTypes[7]
+	mi := &file_warden_job_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -706,7 +555,7 @@ func (x *RunResponse) String() string {
 func (*RunResponse) ProtoMessage() {}
 
 func (x *RunResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[7]
+	mi := &file_warden_job_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -719,7 +568,7 @@ func (x *RunResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunResponse.ProtoReflect.Descriptor instead.
 func (*RunResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{7}
+	return file_warden_job_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RunResponse) GetExitStatus() uint32 {
@@ -769,7 +618,7 @@ type StreamRequest struct {
 
 func (x *StreamRequest) Reset() {
 	*x = StreamRequest{}
-	mi := &file_warden_job_proto_msgTypes[8]
+	mi := &file_warden_job_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +630,7 @@ func (x *StreamRequest) String() string {
 func (*StreamRequest) ProtoMessage() {}
 
 func (x *StreamRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[8]
+	mi := &file_warden_job_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +643,7 @@ func (x *StreamRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamRequest.ProtoReflect.Descriptor instead.
 func (*StreamRequest) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{8}
+	return file_warden_job_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StreamRequest) GetHandle() string {
@@ -826,7 +675,7 @@ type StreamResponse struct {
 
 func (x *StreamResponse) Reset() {
 	*x = StreamResponse{}
-	mi := &file_warden_job_proto_msgTypes[9]
+	mi := &file_warden_job_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -838,7 +687,7 @@ func (x *StreamResponse) String() string {
 func (*StreamResponse) ProtoMessage() {}
 
 func (x *StreamResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_job_proto_msgTypes[9]
+	mi := &file_warden_job_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -851,7 +700,7 @@ func (x *StreamResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamResponse.ProtoReflect.Descriptor instead.
 func (*StreamResponse) Descriptor() ([]byte, []int) {
-	return file_warden_job_proto_rawDescGZIP(), []int{9}
+	return file_warden_job_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StreamResponse) GetName() string {
@@ -893,7 +742,7 @@ var File_warden_job_proto protoreflect.FileDescriptor
 
 const file_warden_job_proto_rawDesc = "" +
 	"\n" +
-	"\x10warden/job.proto\x12\x06warden\x1a\x11warden/info.proto\"\xde\x02\n" +
+	"\x10warden/job.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/status.proto\"\xde\x02\n" +
 	"\x0eResourceLimits\x12\x0e\n" +
 	"\x02as\x18\x01 \x01(\x04R\x02as\x12\x12\n" +
 	"\x04core\x18\x02 \x01(\x04R\x04core\x12\x10\n" +
@@ -912,23 +761,7 @@ const file_warden_job_proto_rawDesc = "" +
 	"\n" +
 	"sigpending\x18\x0e \x01(\x04R\n" +
 	"sigpending\x12\x14\n" +
-	"\x05stack\x18\x0f \x01(\x04R\x05stack\"\x88\x02\n" +
-	"\n" +
-	"ExitStatus\x12\x12\n" +
-	"\x04code\x18\x01 \x01(\rR\x04code\x12\x16\n" +
-	"\x06signal\x18\x02 \x01(\rR\x06signal\x12\x1b\n" +
-	"\ttimed_out\x18\x03 \x01(\bR\btimedOut\x124\n" +
-	"\aoutcome\x18d \x01(\x0e2\x1a.warden.ExitStatus.OutcomeR\aoutcome\"{\n" +
-	"\aOutcome\x12\v\n" +
-	"\aRUNNING\x10\x00\x12\n" +
-	"\n" +
-	"\x06EXITED\x10\x01\x12\f\n" +
-	"\bSIGNALED\x10\x02\x12\r\n" +
-	"\tTIMED_OUT\x10\x03\x12\x11\n" +
-	"\rOUT_OF_MEMORY\x10\x04\x12\x10\n" +
-	"\fOUTPUT_LIMIT\x10\x05\x12\b\n" +
-	"\x04LOST\x10\x06\x12\v\n" +
-	"\aUNKNOWN\x10\a\"\xd0\x01\n" +
+	"\x05stack\x18\x0f \x01(\x04R\x05stack\"\xd0\x01\n" +
 	"\fSpawnRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x16\n" +
 	"\x06script\x18\x02 \x02(\tR\x06script\x12\x1e\n" +
@@ -990,37 +823,34 @@ func file_warden_job_proto_rawDescGZIP() []byte {
 	return file_warden_job_proto_rawDescData
 }
 
-var file_warden_job_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_warden_job_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_warden_job_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_warden_job_proto_goTypes = []any{
-	(ExitStatus_Outcome)(0), // 0: warden.ExitStatus.Outcome
-	(*ResourceLimits)(nil),  // 1: warden.ResourceLimits
-	(*ExitStatus)(nil),      // 2: warden.ExitStatus
-	(*SpawnRequest)(nil),    // 3: warden.SpawnRequest
-	(*SpawnResponse)(nil),   // 4: warden.SpawnResponse
-	(*LinkRequest)(nil),     // 5: warden.LinkRequest
-	(*LinkResponse)(nil),    // 6: warden.LinkResponse
-	(*RunRequest)(nil),      // 7: warden.RunRequest
-	(*RunResponse)(nil),     // 8: warden.RunResponse
-	(*StreamRequest)(nil),   // 9: warden.StreamRequest
-	(*StreamResponse)(nil),  // 10: warden.StreamResponse
-	(*InfoResponse)(nil),    // 11: warden.InfoResponse
+	(*ResourceLimits)(nil), // 0: warden.ResourceLimits
+	(*SpawnRequest)(nil),   // 1: warden.SpawnRequest
+	(*SpawnResponse)(nil),  // 2: warden.SpawnResponse
+	(*LinkRequest)(nil),    // 3: warden.LinkRequest
+	(*LinkResponse)(nil),   // 4: warden.LinkResponse
+	(*RunRequest)(nil),     // 5: warden.RunRequest
+	(*RunResponse)(nil),    // 6: warden.RunResponse
+	(*StreamRequest)(nil),  // 7: warden.StreamRequest
+	(*StreamResponse)(nil), // 8: warden.StreamResponse
+	(*InfoResponse)(nil),   // 9: warden.InfoResponse
+	(*ExitStatus)(nil),     // 10: warden.ExitStatus
 }
 var file_warden_job_proto_depIdxs = []int32{
-	0,  // 0: warden.ExitStatus.outcome:type_name -> warden.ExitStatus.Outcome
-	1,  // 1: warden.SpawnRequest.rlimits:type_name -> warden.ResourceLimits
-	11, // 2: warden.LinkResponse.info:type_name -> warden.InfoResponse
-	2,  // 3: warden.LinkResponse.exit:type_name -> warden.ExitStatus
-	1,  // 4: warden.RunRequest.rlimits:type_name -> warden.ResourceLimits
-	11, // 5: warden.RunResponse.info:type_name -> warden.InfoResponse
-	2,  // 6: warden.RunResponse.exit:type_name -> warden.ExitStatus
-	11, // 7: warden.StreamResponse.info:type_name -> warden.InfoResponse
-	2,  // 8: warden.StreamResponse.exit:type_name -> warden.ExitStatus
-	9,  // [9:9] is the sub-list for method output_type
-	9,  // [9:9] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	0,  // 0: warden.SpawnRequest.rlimits:type_name -> warden.ResourceLimits
+	9,  // 1: warden.LinkResponse.info:type_name -> warden.InfoResponse
+	10, // 2: warden.LinkResponse.exit:type_name -> warden.ExitStatus
+	0,  // 3: warden.RunRequest.rlimits:type_name -> warden.ResourceLimits
+	9,  // 4: warden.RunResponse.info:type_name -> warden.InfoResponse
+	10, // 5: warden.RunResponse.exit:type_name -> warden.ExitStatus
+	9,  // 6: warden.StreamResponse.info:type_name -> warden.InfoResponse
+	10, // 7: warden.StreamResponse.exit:type_name -> warden.ExitStatus
+	8,  // [8:8] is the sub-list for method output_type
+	8,  // [8:8] is the sub-list for method input_type
+	8,  // [8:8] is the sub-list for extension type_name
+	8,  // [8:8] is the sub-list for extension extendee
+	0,  // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_warden_job_proto_init() }
@@ -1029,19 +859,19 @@ func file_warden_job_proto_init() {
 		return
 	}
 	file_warden_info_proto_init()
+	file_warden_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_job_proto_rawDesc), len(file_warden_job_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   10,
+			NumEnums:      0,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
 		GoTypes:           file_warden_job_proto_goTypes,
 		DependencyIndexes: file_warden_job_proto_depIdxs,
-		EnumInfos:         file_warden_job_proto_enumTypes,
 		MessageInfos:      file_warden_job_proto_msgTypes,
 	}.Build()
 	File_warden_job_proto = out.File

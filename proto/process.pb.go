@@ -734,7 +734,7 @@ var File_warden_process_proto protoreflect.FileDescriptor
 
 const file_warden_process_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/process.proto\x12\x06warden\x1a\x10warden/job.proto\"<\n" +
+	"\x14warden/process.proto\x12\x06warden\x1a\x10warden/job.proto\x1a\x13warden/status.proto\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x02(\rR\x04rows\x12\x18\n" +
 	"\acolumns\x18\x02 \x02(\rR\acolumns\"\xb1\x02\n" +
@@ -830,6 +830,7 @@ func file_warden_process_proto_init() {
 		return
 	}
 	file_warden_job_proto_init()
+	file_warden_status_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -38,7 +38,7 @@ var catalog = map[proto.Message_Type]entry{
 		"create",
 		"create web --memory 256M --disk 1G -p 8080 -l team=blue --grace_time never",
 		"create --image debian:12 -v /srv/data:/data:rw"}},
-	proto.Message_Stop:      {several: true, examples: words{"stop web", "stop --handle web --kill"}},
+	proto.Message_Stop:      {several: true, examples: words{"stop web", "stop db --timeout 1m", "stop --handle web --kill"}},
 	proto.Message_Start:     {several: true, examples: words{"start web db"}},
 	proto.Message_Destroy:   {several: true, aliases: words{"rm"}, examples: words{"destroy web db"}},
 	proto.Message_Pause:     {several: true, examples: words{"pause web"}},

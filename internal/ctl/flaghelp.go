@@ -39,6 +39,8 @@ var flagHelp = map[string]string{
 	"rootfs":                "a `DIR`, or an image: docker://REF, oci:DIR, docker-archive:FILE",
 	"background":            "return at once, not when the processes are gone",
 	"kill":                  "send KILL at once, not TERM first",
+	"StopRequest.timeout":   "how long to wait before KILL: seconds, 2m (default 10)",
+	"on_oom":                "out of memory: stop the container, or only kill a process (default stop; for launch, kill)",
 	"key":                   "a label's key",
 	"value":                 "that label's value",
 	"remove":                "remove the label with this `KEY`; repeatable",

@@ -187,7 +187,7 @@ func numberSyntax(field protoreflect.FieldDescriptor) (placeholder string, parse
 		return "N", orUnlimited(parseCount)
 	case strings.Contains(name, "byte"), strings.HasSuffix(name, "rate"), strings.HasSuffix(name, "burst"):
 		return "SIZE", parseSize
-	case name == "grace_time":
+	case name == "grace_time", name == "timeout":
 		return "TIME", inUnits(time.Second)
 	case name == "signal":
 		return "SIGNAL", parseSignal

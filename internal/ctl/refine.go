@@ -17,6 +17,8 @@ func (s *session) refine(c *requestCommand) {
 	switch request := c.request.(type) {
 	case *proto.CreateRequest:
 		s.refineCreate(c, request)
+	case *proto.StopRequest:
+		c.send = s.stop
 	case *proto.ListRequest:
 		c.labelArguments(&request.Labels, filterHelp, false)
 	case *proto.BulkInfoRequest:

@@ -28,6 +28,8 @@ type requestCommand struct {
 	rest func([]string) error
 	// perform sends the finished request and prints the result.
 	perform func(context.Context) error
+	// send is what perform does unless it is replaced, and is repeated for several handles.
+	send func(context.Context, proto.Payload) error
 }
 
 // requestCommands returns a command for each request of the protocol.
@@ -64,7 +66,8 @@ func (s *session) commandFor(kind proto.Message_Type, name string, args []string
 	if spec.Target == requests.Container {
 		c.Flags().StringVar(&s.containerID, "container_id", "", "fail unless the container has this `ID`, as info shows it")
 	}
-	c.perform = func(ctx context.Context) error { return s.sendAndPrint(ctx, request) }
+	c.send = s.sendAndPrint
+	c.perform = func(ctx context.Context) error { return c.send(ctx, request) }
 	if about.several {
 		s.forSeveralHandles(c)
 	}
@@ -187,7 +190,7 @@ func (s *session) forSeveralHandles(c *requestCommand) {
 			for _, handle := range c.Flags().Args() {
 				request := protobuf.Clone(c.request)
 				request.ProtoReflect().Set(c.positional[0], protoreflect.ValueOfString(handle))
-				if err := s.sendAndPrint(ctx, request); errors.Is(err, context.Canceled) {
+				if err := c.send(ctx, request); errors.Is(err, context.Canceled) {
 					return err
 				} else if err != nil {
 					failed = exitStatus(s.report(fmt.Errorf("%s: %w", handle, err)))

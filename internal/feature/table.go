@@ -29,6 +29,8 @@ const (
 	ErrorCodes      compat.ID = 21
 	ContainerIDs    compat.ID = 22
 	GraceTimeLabels compat.ID = 23
+	OOMKill         compat.ID = 25
+	StopTimeout     compat.ID = 26
 	Start           compat.ID = 30
 	Keep            compat.ID = 31
 	PrivatePorts    compat.ID = 35
@@ -90,6 +92,8 @@ var table = []declaration{
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 	{id: GraceTimeLabels, name: "grace-time-labels", fields: []string{"SetGraceTimeRequest.labels"}},
+	{id: OOMKill, name: "oom-kill", depot: readOnly, fields: []string{"CreateRequest.on_oom"}},
+	{id: StopTimeout, name: "stop-timeout", fields: []string{"StopRequest.timeout"}},
 	{id: PrivatePorts, name: "private-ports", depot: readOnly,
 		fields: []string{"NetInRequest.host_address", "NetInRemoveRequest.host_address", "PortMapping.host_address"}},
 	{id: NetOutRules, name: "net-out-rules", requests: types{proto.Message_NetOutRemove},

@@ -11,7 +11,9 @@ type Handlers struct {
 	JobExited func(job uint32, exit supervisor.Exit)
 	// MemoryEvent means that [Machine.OOMKills] may have grown.
 	MemoryEvent func()
-	InitExited  func()
+	// KilledForMemory is asked about each job that ends by a kill.
+	KilledForMemory func() bool
+	InitExited      func()
 	// Failed means that the container must be stopped, for the reason given.
 	Failed func(reason string)
 }
@@ -47,9 +49,9 @@ func (m *Machine) supervise(r *run) (err error) {
 			}
 			return r.sandbox.RaiseRlimit(resource, hard)
 		},
-		OutOfMemory: func() bool {
-			kills, err := r.oomKills()
-			return err == nil && kills > 0
+		OutOfMemory: func() (killed bool) {
+			m.notify(func(h *Handlers) { killed = h.KilledForMemory() })
+			return killed
 		},
 		OnExit: func(job uint32, exit supervisor.Exit) {
 			m.notify(func(h *Handlers) { h.JobExited(job, exit) })

@@ -20,16 +20,17 @@ func (m *Machine) Thaw() error { return m.cgroup().Thaw() }
 
 // EndProcesses ends every process but init, which still has statuses to report.
 // They get TERM and the grace period before KILL, or KILL at once if that is 0.
-func (m *Machine) EndProcesses(grace time.Duration) error {
+// killed reports that some outlasted it.
+func (m *Machine) EndProcesses(grace time.Duration) (killed bool, err error) {
 	if grace > 0 {
-		if err := m.terminate(grace); err != nil {
-			return fmt.Errorf("stop the container: %w", err)
+		if killed, err = m.terminate(time.Now().Add(grace)); err != nil {
+			return false, fmt.Errorf("stop the container: %w", err)
 		}
 	}
 	ctx, cancel := kernelContext()
 	defer cancel()
 	if err := m.cgroup().Kill(ctx, m.initPid()); err != nil {
-		return fmt.Errorf("stop the container: %w", err)
+		return false, fmt.Errorf("stop the container: %w", err)
 	}
 	// An init that does not answer must not keep its container from stopping.
 	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
@@ -37,22 +38,21 @@ func (m *Machine) EndProcesses(grace time.Duration) error {
 	if err := m.Jobs().Settle(ctx); ctx.Err() != nil {
 		m.warn("collect the jobs' statuses", err)
 	}
-	return nil
+	return killed, nil
 }
 
 // terminate sends TERM and waits until the processes are gone or their time is up.
-func (m *Machine) terminate(grace time.Duration) error {
+func (m *Machine) terminate(deadline time.Time) (outlasted bool, err error) {
 	group := m.cgroup()
 	left, err := group.Signal(syscall.SIGTERM, m.initPid())
 	if err == nil && left > 0 {
 		err = group.Thaw()
 	}
-	deadline := time.Now().Add(grace)
 	for pause := time.Millisecond; err == nil && left > 0 && time.Now().Before(deadline); pause = min(2*pause, 50*time.Millisecond) {
 		time.Sleep(pause)
 		left, err = group.Signal(0, m.initPid())
 	}
-	return err
+	return left > 0, err
 }
 
 // Halt returns once nothing of the machine runs or can be reached. The handlers

@@ -53,6 +53,13 @@ type Snapshot struct {
 	Baseline  Baseline `json:"baseline,omitzero"`
 	Settings
 
+	// Main is nil unless the container was launched.
+	Main *Main `json:"main,omitzero"`
+	// SurvivesOOM means that a kill for lack of memory does not stop the container.
+	SurvivesOOM bool `json:"survives_oom,omitzero"`
+	// OOMKills is how many of its cgroup's kills have been reported.
+	OOMKills uint64 `json:"oom_kills,omitzero"`
+
 	unknown map[string]json.RawMessage
 }
 
@@ -122,6 +129,7 @@ func (s *Snapshot) Features() compat.Features {
 		feature.Internet:     slices.ContainsFunc(s.Egress, func(r firewall.Rule) bool { return r.Internet || r.Deny }),
 		feature.PidsLimit:    s.Limits.Pids != nil,
 		feature.CPUCap:       s.Limits.Cores != 0,
+		feature.OOMKill:      s.SurvivesOOM && s.Main == nil,
 		feature.Start:        len(s.Mounts) > 0 || s.Baseline != Baseline{},
 		feature.Keep:         s.Allocation.Keep,
 		feature.Pause:        s.State == Paused,
