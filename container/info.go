@@ -37,6 +37,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.ContainerIDs) {
 		info.ContainerId = new(c.exported.ID)
 	}
+	if features.Has(feature.Keep) && c.exported.Keep {
+		info.Keep = new(true)
+	}
 	if features.Has(feature.Labels) {
 		info.Labels = labelsToWire(c.snapshot().Labels)
 	}

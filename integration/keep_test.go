@@ -38,14 +38,17 @@ func TestKeptContainersOutlastAReboot(t *testing.T) {
 			stopNow(t, stopped.Container)
 			mustDo(t, paused.Client.Pause(h.Context(), paused.Handle))
 			destroyed.Destroy()
-			id := active.Info().GetContainerId()
+			id, volatileID := active.Info().GetContainerId(), volatile.Info().GetContainerId()
+			if !active.Info().GetKeep() || volatile.Info().Keep != nil {
+				t.Error("Info does not tell the kept container from the other")
+			}
 
 			for range 2 {
 				h.Reboot()
 				h.Start()
 			}
 			mustList(t, h, "active", "stopped", "paused")
-			if !strings.Contains(h.Log(), "volatile") {
+			if !strings.Contains(h.Log(), "handle=volatile id="+volatileID) {
 				t.Error("the log does not name the container that the reboot took")
 			}
 			wantState(t, active.Container, "active")

@@ -148,6 +148,9 @@ func testStartCommand(t *testing.T, h *harness.Host) {
 			t.Fatalf("%q: %v", args, result)
 		}
 	}
+	if help := h.Ctl("help", "create").Stdout; !strings.Contains(help, "outlast a reboot") {
+		t.Errorf("the help does not explain --keep:\n%s", help)
+	}
 	if result := h.Ctl("start", "b"); result.Status == 0 || !strings.Contains(result.Stderr, "resume") {
 		t.Errorf("starting a paused container: %v", result)
 	}

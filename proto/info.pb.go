@@ -142,6 +142,8 @@ type InfoResponse struct {
 	Details *InfoResponse_Details `protobuf:"bytes,102,opt,name=details" json:"details,omitempty"`
 	// Only to clients whose Hello named container-ids.
 	ContainerId *string `protobuf:"bytes,103,opt,name=container_id,json=containerId" json:"container_id,omitempty"`
+	// Set if the container outlasts a reboot. Only to clients whose Hello named keep.
+	Keep *bool `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
 	// Oldest first. Only to clients whose Hello named net-out-rules.
 	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -281,6 +283,13 @@ func (x *InfoResponse) GetContainerId() string {
 		return *x.ContainerId
 	}
 	return ""
+}
+
+func (x *InfoResponse) GetKeep() bool {
+	if x != nil && x.Keep != nil {
+		return *x.Keep
+	}
+	return false
 }
 
 func (x *InfoResponse) GetNetOut() []*NetOutRule {
@@ -1001,7 +1010,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xfb\x10\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x90\x11\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1019,7 +1028,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18e \x03(\v2\r.warden.LabelR\x06labels\x126\n" +
 	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
-	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x12,\n" +
+	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x12\x13\n" +
+	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\xff\a\n" +
 	"\n" +
 	"MemoryStat\x12\x14\n" +

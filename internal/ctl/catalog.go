@@ -37,7 +37,8 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_Create: {optional: "handle", examples: words{
 		"create",
 		"create web --memory 256M --disk 1G -p 8080 -l team=blue --grace_time never",
-		"create --image debian:12 -v /srv/data:/data:rw"}},
+		"create --image debian:12 -v /srv/data:/data:rw",
+		"create workspace --keep"}},
 	proto.Message_Stop:      {several: true, examples: words{"stop web", "stop db --timeout 1m", "stop --handle web --kill"}},
 	proto.Message_Start:     {several: true, examples: words{"start web db"}},
 	proto.Message_Destroy:   {several: true, aliases: words{"rm"}, examples: words{"destroy web db"}},

@@ -69,7 +69,7 @@ func (s *session) mentionReaping(ctx context.Context, handle string) {
 		s.notef("This container is reaped once no client has been connected for its grace time, if it has one.")
 	} else if grace.GraceTime != nil {
 		s.notef("This container is reaped %v after its last client disconnects.", time.Duration(grace.GetGraceTime())*time.Second)
-		s.notef("To keep it: wardenctl grace_time %s never", quoteWord(handle))
+		s.notef("To prevent that: wardenctl grace_time %s never", quoteWord(handle))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/reserve"
 )
@@ -125,9 +126,18 @@ func (d *Disk) Recover() error {
 	return nil
 }
 
-// Sync makes the disk and all that it holds durable.
+// Sync makes a new disk and all that it holds durable. No job may have run on it.
 func (d *Disk) Sync() error {
-	return d.withTop(func(top *os.File) error { return os.NewSyscallError("syncfs", unix.Syncfs(int(top.Fd()))) })
+	if d.isImage() {
+		return d.withTop(func(top *os.File) error { return os.NewSyscallError("syncfs", unix.Syncfs(int(top.Fd()))) })
+	}
+	// Here syncfs would wait for all that the other containers have written.
+	return filepath.WalkDir(d.path(), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.IsDir() && !entry.Type().IsRegular() {
+			return err
+		}
+		return atomicfile.SyncPath(path)
+	})
 }
 
 // Check returns the reason why the disk cannot be given limits, if any.
