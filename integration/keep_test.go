@@ -69,6 +69,39 @@ func TestKeptContainersOutlastAReboot(t *testing.T) {
 	}
 }
 
+func TestKeptContainerHasItsImageAndEveryLimitAfterAReboot(t *testing.T) {
+	h, r := imageHost(t)
+	base := imageOn(t, h, nil)
+	request := keptAs("kept")
+	request.Rootfs = new(r.push("app", imageOn(t, h, base, "echo old >version")))
+	request.Limits = &proto.Limits{
+		MemoryBytes: new(uint64(64 * limitsMiB)), CpuShares: new(uint64(100)), CpuCores: new(1.5), Pids: new(uint64(99)),
+		DiskBytes: new(uint64(8 * limitsMiB)), DiskInodes: new(uint64(500)),
+		BandwidthRate: new(uint64(1e6)), BandwidthBurst: new(uint64(1e5)),
+	}
+	request.Mappings = []*proto.PortMapping{{Protocol: proto.PortMapping_UDP.Enum()}, {HostAddress: new("127.0.0.1")}}
+	c := h.Create(request)
+	inForce := func() string {
+		view := h.Rules() + h.Sh(`tc qdisc show | grep -o 'tbf.*' | grep -o 'rate.*'`) + c.Output("stat -f -c '%b %c' /; cat /version")
+		for _, file := range []string{"cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes", "cpu.weight", "cpu.max", "memory.max", "pids.max"} {
+			view += file + "=" + limitsCgroupFile(h.Cgroups(), c.Info().GetContainerPath(), file) + "\n"
+		}
+		return view
+	}
+	before := inForce()
+	r.push("app", imageOn(t, h, base, "echo new >version"))
+	must(c.Client.PullImage(h.Context(), request.GetRootfs(), nil))(t)
+
+	h.Reboot()
+	h.Start()
+	copyExpect(t, inForce(), before)
+	if used := c.Info().GetDiskStat().GetBytesUsed(); used > limitsMiB {
+		t.Errorf("the container has written nothing, and uses %d bytes", used)
+	}
+	c.Destroy()
+	harness.WaitFor(t, "the old image to go", func() bool { return strings.Count(imageFiles(h), "\n") == 2 })
+}
+
 func TestKeptContainerThatCannotComeBackIsStopped(t *testing.T) {
 	h := harness.Start(t, onBusybox(t), noWarm())
 	rootfs := harness.NewBusybox(t)
