@@ -84,14 +84,15 @@ func (c *instance) revokeRules() {
 // withRules returns old followed by added. The latest matching rule wins, so an
 // earlier twin would never match again and is left out.
 func withRules(old, added []firewall.Rule) ([]firewall.Rule, error) {
-	var rules []firewall.Rule
+	var distinct []firewall.Rule
 	seen := map[firewall.Rule]bool{}
-	for _, r := range slices.Backward(slices.Concat(old, added)) {
+	for _, r := range slices.Backward(added) {
 		if !seen[r] {
-			rules, seen[r] = append(rules, r), true
+			distinct, seen[r] = append(distinct, r), true
 		}
 	}
-	slices.Reverse(rules)
+	slices.Reverse(distinct)
+	rules := append(slices.DeleteFunc(slices.Clone(old), func(r firewall.Rule) bool { return seen[r] }), distinct...)
 	return rules, atMost(maxEgressRules, len(rules), "NetOut rules")
 }
 

@@ -12,6 +12,9 @@ import (
 	"github.com/warden/warden/proto"
 )
 
+// netFailOpen lets packets pass while the firewall is flushed.
+var netFailOpen = harness.Set("server.disabled_features", []string{"fail-closed"})
+
 func netAwaitRules(t *testing.T, h *harness.Host, want string) {
 	t.Helper()
 	harness.WaitFor(t, "these rules:\n"+want, func() bool { return netRules(h) == want })
@@ -88,7 +91,7 @@ func TestConnectionsThatSlippedThroughAFlushAreCut(t *testing.T) {
 		}
 		netExpectOn(t, missed, "app sees "+harness.OutsideIP)
 		netExpectOn(t, mapped, "app sees "+harness.OutsideIP)
-	})
+	}, netFailOpen)
 }
 
 func TestDestroyWorksWhileTheFirewallIsFlushed(t *testing.T) {

@@ -57,7 +57,7 @@ func (c netTenant) send(h *harness.Host, etherType uint16, packet []byte) {
 }
 
 func TestGuardHoldsWithoutAnyFirewall(t *testing.T) {
-	h := harness.Start(t, harness.Set("network.allow_host_access", true))
+	h := harness.Start(t, netFailOpen, harness.Set("network.allow_host_access", true))
 	c, other := netCreate(t, h, nil), netCreate(t, h, nil)
 	h.Sh("for f in /proc/sys/net/ipv4/conf/*/rp_filter; do echo 0 > $f; done")
 	service := h.ListenPacket("udp4", ":9")

@@ -36,6 +36,7 @@ const (
 	PrivatePorts    compat.ID = 35
 	NetOutRules     compat.ID = 36
 	Internet        compat.ID = 37
+	FailClosed      compat.ID = 38
 	Forward         compat.ID = 42
 )
 
@@ -100,6 +101,7 @@ var table = []declaration{
 		fields: []string{"CreateRequest.net_out", "NetOutRequest.host"}},
 	{id: Internet, name: "internet", depot: readOnly, fields: []string{"NetOutRequest.internet", "NetOutRequest.deny",
 		"NetOutRule.internet", "NetOutRule.deny", "NetOutRemoveRequest.internet", "NetOutRemoveRequest.deny"}},
+	{id: FailClosed, name: "fail-closed"},
 	{id: Start, name: "start", depot: ignorable, requests: types{proto.Message_Start}},
 	{id: Keep, name: "keep", depot: readOnly, fields: []string{"CreateRequest.keep"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},

@@ -59,7 +59,7 @@ type Machine struct {
 }
 
 func (r *resources) newMachine(a depot.Allocation) *Machine {
-	m := &Machine{host: r, allocation: a, link: network.Link{ID: a.ID, Subnet: a.Subnet}}
+	m := &Machine{host: r, allocation: a, link: network.Link{ID: a.ID, Subnet: a.Subnet, Marked: r.failsClosed()}}
 	m.run.Store(newRun(a.Boot, a.Cgroup))
 	return m
 }

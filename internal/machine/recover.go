@@ -120,6 +120,7 @@ func (r *resources) restoreFirewallOneByOne(ctx context.Context, living []*Recov
 func (c *Recovered) reattach() {
 	m := c.Machine
 	m.warn("find the container's image", m.retainImage())
+	m.warn("make the container's link fail closed", m.link.Mark())
 	m.warn("mount the container's disk", m.disk.Recover())
 	if c.Snapshot.NeedsBoot {
 		m.warn("reset the container", m.Reset())

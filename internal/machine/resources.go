@@ -78,7 +78,8 @@ func (r *resources) openKernel(initPath string) (err error) {
 	}
 	net := r.config.Network
 	r.firewall, err = firewall.New(firewall.Options{
-		PoolStart: net.Start, PoolSize: net.Size, Allow: net.Allow, AllowHostAccess: net.AllowHostAccess, Log: r.log,
+		PoolStart: net.Start, PoolSize: net.Size, Allow: net.Allow, AllowHostAccess: net.AllowHostAccess,
+		FailClosed: r.failsClosed(), Log: r.log,
 	})
 	if err != nil {
 		r.launcher.Close()
@@ -114,6 +115,8 @@ func (r *resources) close(ctx context.Context) error {
 	}
 	return errors.Join(r.firewall.Close(!empty), r.depot.Close())
 }
+
+func (r *resources) failsClosed() bool { return r.config.Server.Features.Has(feature.FailClosed) }
 
 func (r *resources) useFeature(id compat.ID) error {
 	return r.depot.Use(feature.Stored(feature.Of(id)))

@@ -30,7 +30,7 @@ func examine(t *testing.T, changes map[string]string) []doctor.Finding {
 		"sys/fs/cgroup/cgroup.controllers": "cpuset cpu memory pids\n",
 		"sys/module/veth/refcnt":           "",
 		"dev/loop-control":                 "",
-		"lib/modules/6.1.0-30/modules.dep": "fs/overlay.ko.xz:\nnet/sch_ingress.ko:\nnet/sch_tbf.ko:\nnet/nf_nat.ko:\nnet/nf_conntrack_netlink.ko:\n",
+		"lib/modules/6.1.0-30/modules.dep": "fs/overlay.ko.xz:\nnet/sch_ingress.ko:\nnet/sch_tbf.ko:\nnet/nf_nat.ko:\nnet/xt_mark.ko:\nnet/xfrm_user.ko:\nnet/nf_conntrack_netlink.ko:\n",
 
 		"lib/modules/6.1.0-30/modules.builtin": "net/cls_bpf.ko\n",
 	}, changes} {

@@ -69,7 +69,7 @@ func (h Host) modules() Finding {
 	if !h.exists("/lib/modules/" + h.release() + "/modules.dep") {
 		return ok("overlay; the kernel has no list of modules to check for the rest")
 	}
-	needed := []string{"veth", "sch_ingress", "cls_bpf", "sch_tbf", "nf_conntrack_netlink", "nf_nat"}
+	needed := []string{"veth", "sch_ingress", "cls_bpf", "sch_tbf", "nf_conntrack_netlink", "nf_nat", "xt_mark", "xfrm_user"}
 	if missing := slices.DeleteFunc(slices.Clone(needed), h.hasModule); len(missing) > 0 {
 		return fail("the kernel lacks "+strings.Join(missing, ", "), fix)
 	}

@@ -34,6 +34,7 @@ type Options struct {
 	PoolSize        uint32 // in /30s
 	Allow           []netip.Prefix
 	AllowHostAccess bool
+	FailClosed      bool          // drop the marked packets that pass no rule of ours
 	Timeout         time.Duration // for one iptables command; 0 means 8 s
 	Log             *slog.Logger
 }
@@ -55,7 +56,9 @@ type Firewall struct {
 	kernel  kernel
 	failing bool // the last check failed
 
-	forwarding *network.Forwarding // set by Start
+	// These are set by Start.
+	forwarding *network.Forwarding
+	blocked    []netip.Prefix // whose marked packets are dropped
 }
 
 // New finds iptables and claims the network namespace. It changes no rule.
@@ -133,8 +136,15 @@ func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 		}
 		want.set(p.clone())
 	}
+	if f.kernel.options.FailClosed {
+		f.blocked = want.addresses()
+	}
+	want.chains[unfilteredChain] = unfilteredLines(f.blocked)
 	if err := f.kernel.repair(ctx, want); err != nil {
 		return fmt.Errorf("set up the firewall: %w", err)
+	}
+	if _, err := network.BlockMarked(f.blocked); err != nil {
+		return err
 	}
 	f.kernel.unaudited = true // the last server may have died between a rule and its flows
 	if err := f.kernel.audit(); err != nil {
@@ -220,7 +230,8 @@ func (f *Firewall) Close(keep bool) (err error) {
 	f.end(errClosed)
 	f.running.Wait()
 	if !keep && f.started.Load() {
-		if err = errors.Join(f.forwarding.Disable(), f.kernel.clear(context.Background())); err != nil {
+		_, err = network.BlockMarked(nil)
+		if err = errors.Join(err, f.forwarding.Disable(), f.kernel.clear(context.Background())); err != nil {
 			err = fmt.Errorf("remove the firewall rules: %w", err)
 		}
 	}

@@ -26,18 +26,22 @@ var (
 	resolverChain       = chain{"filter", "warden-resolver"}
 	internetChain       = chain{"filter", "warden-internet"}
 	hairpinChain        = chain{"filter", "warden-hairpin"}
+	hairpinDenialsChain = chain{"filter", "warden-hairpin-denials"}
 	hairpinSourcesChain = chain{"filter", "warden-hairpin-sources"}
 	rejectChain         = chain{"filter", "warden-reject"}
 	preroutingChain     = chain{"nat", "warden-prerouting"}
 	portsChain          = chain{"nat", "warden-ports"}
 	postroutingChain    = chain{"nat", "warden-postrouting"}
+	unmarkChain         = chain{"mangle", "warden-unmark"}
+	unfilteredChain     = chain{"mangle", "warden-unfiltered"}
 )
 
 // hook is the one jump from a built-in chain to ours. It stands first.
 type hook struct{ from, to chain }
 
-func (h hook) rule() string { return "-j " + h.to.name }
+func (h hook) rule() string { return jump(h.to) }
 
+// hooks are put back in this order. Nothing is forwarded until the last is in place.
 var hooks = []hook{
 	{chain{"filter", "FORWARD"}, forwardChain},
 	{chain{"filter", "INPUT"}, inputChain},
@@ -45,6 +49,8 @@ var hooks = []hook{
 	{chain{"nat", "POSTROUTING"}, postroutingChain},
 	{chain{"nat", "PREROUTING"}, preroutingChain},
 	{chain{"nat", "OUTPUT"}, preroutingChain},
+	{chain{"mangle", "POSTROUTING"}, unfilteredChain},
+	{chain{"mangle", "PREROUTING"}, unmarkChain},
 }
 
 // Parts of rules. A match ends in a space.
@@ -53,11 +59,15 @@ const (
 	toContainer   = "-o " + network.NamePrefix + "+ "
 	redirected    = "-m conntrack --ctstate DNAT "
 	established   = "-m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT"
+	// Such a packet arrives at the host if that has since taken the peer's address.
+	masqueraded = "-m conntrack --ctstate SNAT --ctdir ORIGINAL "
 	// An unexpected segment is dropped, as a reset would end its connection.
 	invalid = "-m conntrack --ctstate INVALID -j DROP"
 	// Conntrack takes a connection that it first sees midway to be opened by
 	// whoever speaks. That must not save one that was cut.
 	midway = "-p tcp -m tcp ! --tcp-flags FIN,SYN,RST,ACK SYN -m conntrack --ctstate NEW "
+	// A packet gets this far only if someone has emptied a chain that rejects.
+	emptied = fromContainer + "-j DROP"
 )
 
 func jump(c chain) string { return "-j " + c.name }
@@ -76,23 +86,30 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 		established, invalid, toContainer + midway + reject, toContainer + redirected + jump(hairpinChain),
 		jump(denialsChain), jump(sourcesChain), jump(groupsChain),
 	}
-	hairpin := []string{jump(hairpinSourcesChain)}
+	hairpin := []string{jump(hairpinDenialsChain), jump(hairpinSourcesChain)}
 	for _, r := range allowed(o.Allow) {
 		egress = append(egress, r.lines(egressChain.name)...)
 		hairpin = append(hairpin, r.hairpinLines(hairpinChain.name)...)
 	}
 
 	return ruleset{
+		unmarkChain:     unmarkLines,
+		unfilteredChain: nil,
 		inputChain: {
+			filtered,
+			fromContainer + masqueraded + reject,
 			fromContainer + established,
 			fromContainer + invalid,
 			fromContainer + jump(resolverChain),
 			fromContainer + jump(denialsChain),
 			fromContainer + atHost,
+			emptied,
 		},
 		outputChain: {toContainer + midway + reject},
 		forwardChain: {
-			fromContainer + "-j " + egressChain.name,
+			filtered,
+			fromContainer + jump(egressChain),
+			emptied,
 			toContainer + "-m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT",
 			toContainer + invalid,
 			toContainer + reject,
@@ -105,6 +122,7 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 		internetChain:       internetLines(pool),
 		sourcesChain:        nil,
 		denialsChain:        nil,
+		hairpinDenialsChain: nil,
 		hairpinSourcesChain: nil,
 		groupsChain:         nil,
 		resolverChain:       nil,
@@ -154,9 +172,10 @@ type ruleChain struct {
 }
 
 var (
-	allowing   = ruleChain{containerChainPrefix, "warden-from-", sourcesChain}
-	denying    = ruleChain{"warden-d-", "warden-deny-", denialsChain}
-	hairpinned = ruleChain{"warden-h-", "warden-hairpin-", hairpinSourcesChain}
+	allowing        = ruleChain{containerChainPrefix, "warden-from-", sourcesChain}
+	denying         = ruleChain{"warden-d-", "warden-deny-", denialsChain}
+	hairpinAllowing = ruleChain{"warden-h-", "warden-h-from-", hairpinSourcesChain}
+	hairpinDenying  = ruleChain{"warden-x-", "warden-x-from-", hairpinDenialsChain}
 )
 
 func (k ruleChain) of(id string) chain { return chain{"filter", k.prefix + id} }
@@ -169,7 +188,7 @@ type branch struct {
 	match      string // what root sends to leaf
 }
 
-func (b branch) jump() string { return b.match + " -j " + b.leaf.name }
+func (b branch) jump() string { return b.match + " " + jump(b.leaf) }
 
 func portBranch(m netin.Mapping) branch {
 	low, high := m.Host&^63, m.Host|63

@@ -12,7 +12,7 @@ import (
 	"github.com/warden/warden/internal/fault"
 )
 
-// The nft back end shares the tables "ip filter" and "ip nat" with nft(8).
+// The nft back end shares its tables, such as "ip filter", with nft(8).
 // One native rule that iptables cannot translate makes iptables-save leave its
 // whole table out, and iptables cannot add to a built-in chain that nft made
 // with another priority. It can still list and change our own chains there, so
@@ -26,17 +26,20 @@ const otherBackEnd = "load nf_tables, or pick the other back end with update-alt
 
 // A builtIn is where iptables attaches one of its chains.
 type builtIn struct {
+	kind     nftables.ChainType
 	point    *nftables.ChainHook
 	priority *nftables.ChainPriority
 }
 
 var builtIns = map[chain]builtIn{
-	{"filter", "FORWARD"}:  {nftables.ChainHookForward, nftables.ChainPriorityFilter},
-	{"filter", "INPUT"}:    {nftables.ChainHookInput, nftables.ChainPriorityFilter},
-	{"filter", "OUTPUT"}:   {nftables.ChainHookOutput, nftables.ChainPriorityFilter},
-	{"nat", "POSTROUTING"}: {nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource},
-	{"nat", "PREROUTING"}:  {nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest},
-	{"nat", "OUTPUT"}:      {nftables.ChainHookOutput, nftables.ChainPriorityNATDest},
+	{"filter", "FORWARD"}:     {nftables.ChainTypeFilter, nftables.ChainHookForward, nftables.ChainPriorityFilter},
+	{"filter", "INPUT"}:       {nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter},
+	{"filter", "OUTPUT"}:      {nftables.ChainTypeFilter, nftables.ChainHookOutput, nftables.ChainPriorityFilter},
+	{"nat", "POSTROUTING"}:    {nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource},
+	{"nat", "PREROUTING"}:     {nftables.ChainTypeNAT, nftables.ChainHookPrerouting, nftables.ChainPriorityNATDest},
+	{"nat", "OUTPUT"}:         {nftables.ChainTypeNAT, nftables.ChainHookOutput, nftables.ChainPriorityNATDest},
+	{"mangle", "POSTROUTING"}: {nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityMangle},
+	{"mangle", "PREROUTING"}:  {nftables.ChainTypeFilter, nftables.ChainHookPrerouting, nftables.ChainPriorityMangle},
 }
 
 // nativeChains are the chains of the IPv4 tables, as nf_tables describes them.
@@ -70,7 +73,7 @@ func CheckNFTables() error {
 	chains, err := listNativeChains()
 	for _, h := range hooks {
 		c := chains[h.from]
-		if c != nil && (c.Hooknum == nil || *c.Hooknum != *builtIns[h.from].point || string(c.Type) != h.from.table) {
+		if c != nil && (c.Hooknum == nil || *c.Hooknum != *builtIns[h.from].point || c.Type != builtIns[h.from].kind) {
 			return fault.New(fmt.Sprintf("nft chain ip %s %s is not of the type and hook that iptables gives that name", h.from.table, h.from.name),
 				"give that chain or its table another name")
 		}

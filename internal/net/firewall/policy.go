@@ -48,11 +48,18 @@ func (p Policy) clone() Policy {
 
 // without returns the elements of a that are not in b.
 func without[T comparable](a, b []T) []T {
-	drop := make(map[T]bool, len(b))
-	for _, x := range b {
-		drop[x] = true
+	common := 0 // Most changes are at the end of a long list.
+	for common < min(len(a), len(b)) && a[common] == b[common] {
+		common++
 	}
-	return slices.DeleteFunc(slices.Clone(a), func(x T) bool { return drop[x] })
+	only := make(map[T]bool, len(a)-common)
+	for _, x := range a[common:] {
+		only[x] = true
+	}
+	for _, x := range b {
+		delete(only, x)
+	}
+	return slices.DeleteFunc(slices.Clone(a[common:]), func(x T) bool { return !only[x] })
 }
 
 // narrows reports whether next may forbid a connection that previous allowed.
@@ -94,30 +101,40 @@ func (p plan) set(next Policy) {
 		p.chains.addToBranch(portBranch(m), m.Rule(next.Address))
 	}
 	if !slices.Equal(previous.Egress, next.Egress) {
-		p.setEgress(next)
+		p.setEgress(previous, next)
 	}
 }
 
-func (p plan) setEgress(next Policy) {
-	name := containerChain(next.ID).name
-	var allows, denials, hairpinAllows, hairpinDenials []string
-	named := map[Rule]bool{}                         // names with the same traffic share their lines
-	for _, r := range slices.Backward(next.Egress) { // the latest rule wins
+func (p plan) setEgress(previous, next Policy) {
+	// Rules that were added at the end leave the lines of the others as they are.
+	rules, extends := next.Egress, false
+	if hasPrefix(rules, previous.Egress) {
+		if added := rules[len(previous.Egress):]; !slices.ContainsFunc(added, func(r Rule) bool { return r.Host != "" }) {
+			rules, extends = added, true
+		}
+	}
+	name, lines := containerChain(next.ID).name, map[ruleChain][]string{}
+	named := map[Rule]bool{}                   // names with the same traffic share their lines
+	for _, r := range slices.Backward(rules) { // the latest rule wins
 		if r.Host != "" {
 			if named[r.traffic()] {
 				continue
 			}
 			named[r.traffic()] = true
 		}
+		direct, hairpin := allowing, hairpinAllowing
 		if r.Deny {
-			denials, hairpinDenials = append(denials, r.lines(name)...), append(hairpinDenials, r.hairpinLines(name)...)
-		} else {
-			allows, hairpinAllows = append(allows, r.lines(name)...), append(hairpinAllows, r.hairpinLines(name)...)
+			direct, hairpin = denying, hairpinDenying
 		}
+		lines[direct] = append(lines[direct], r.lines(name)...)
+		lines[hairpin] = append(lines[hairpin], r.hairpinLines(name)...)
 	}
-	p.setChain(allowing, next, allows)
-	p.setChain(denying, next, denials)
-	p.setChain(hairpinned, next, append(hairpinDenials, hairpinAllows...))
+	for _, kind := range []ruleChain{allowing, denying, hairpinAllowing, hairpinDenying} {
+		if extends {
+			lines[kind] = append(lines[kind], p.chains[kind.of(next.ID)]...)
+		}
+		p.setChain(kind, next, lines[kind])
+	}
 }
 
 // setChain gives a container's chain its lines, or removes it if there are none.
@@ -168,6 +185,7 @@ func (p plan) addresses() []netip.Prefix {
 			prefixes = append(prefixes, netip.PrefixFrom(policy.Address, 32))
 		}
 	}
+	slices.SortFunc(prefixes, netip.Prefix.Compare)
 	return prefixes
 }
 

@@ -77,11 +77,12 @@ func WithoutLatest(rules []Rule) []Rule {
 	return rules[:n]
 }
 
-// WithoutContainer returns rules less those that name the container at address,
-// or nothing beyond its /30. It reports whether there were any.
+// WithoutContainer returns rules less those that open the container at address
+// and nothing beyond its /30. It reports whether there were any. Denials stay,
+// since dropping one could open something.
 func WithoutContainer(rules []Rule, address netip.Addr) ([]Rule, bool) {
 	subnet := netip.PrefixFrom(address, 30)
-	names := func(r Rule) bool { return subnet.Contains(r.First) && subnet.Contains(r.Last) }
+	names := func(r Rule) bool { return !r.Deny && subnet.Contains(r.First) && subnet.Contains(r.Last) }
 	if !slices.ContainsFunc(rules, names) {
 		return rules, false
 	}

@@ -9,7 +9,7 @@ import (
 
 type chain struct{ table, name string }
 
-var usedTables = []string{"filter", "nat"}
+var usedTables = []string{"filter", "nat", "mangle"}
 
 func (c chain) ours() bool {
 	return slices.Contains(usedTables, c.table) && strings.HasPrefix(c.name, chainPrefix)

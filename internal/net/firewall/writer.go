@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/net/network"
 )
 
 const (
@@ -163,8 +164,11 @@ func (f *Firewall) watchForwarding(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		err := f.forwarding.Ensure()
-		if err != nil && !failing {
+		restored, err := network.BlockMarked(f.blocked)
+		if restored && err == nil {
+			f.log.Warn("XFRM policies had been deleted and are restored")
+		}
+		if err = errors.Join(err, f.forwarding.Ensure()); err != nil && !failing {
 			f.log.Error("cannot check or restore forwarding; trying again every second", "error", err)
 		}
 		failing = err != nil

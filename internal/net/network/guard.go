@@ -22,6 +22,12 @@ const (
 	shortestFrame  = ethernetHeader + 20
 )
 
+// Where the guard is attached.
+const (
+	ingressHandle = 0xffff << 16
+	guardPriority = 1
+)
+
 // guard returns a classic BPF program for the frames that a container sends. It
 // passes IPv4 and ARP from the container's own address, except to 127/8, and
 // drops the rest. Replies to a client on 127.0.0.1 pass, because they are
@@ -64,15 +70,14 @@ func attachGuard(h *netlink.Handle, index int, container netip.Addr) error {
 		return fmt.Errorf("encode the guard: %w", err)
 	}
 
-	ingress := netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_INGRESS}
+	ingress := netlink.QdiscAttrs{LinkIndex: index, Handle: ingressHandle, Parent: netlink.HANDLE_INGRESS}
 	if err := h.QdiscAdd(&netlink.Ingress{QdiscAttrs: ingress}); err != nil {
 		return fmt.Errorf("add an ingress qdisc (module sch_ingress): %w", err)
 	}
 
 	// The library attaches only extended BPF.
-	const priority = 1
 	everyProtocol := binary.NativeEndian.Uint16(nl.BEUint16Attr(unix.ETH_P_ALL))
-	where := nl.TcMsg{Ifindex: int32(index), Parent: ingress.Handle, Info: netlink.MakeHandle(priority, everyProtocol)}
+	where := nl.TcMsg{Ifindex: int32(index), Parent: ingress.Handle, Info: netlink.MakeHandle(guardPriority, everyProtocol)}
 	err = addTrafficControl(unix.RTM_NEWTFILTER, where, "bpf",
 		nl.NewRtAttr(nl.TCA_BPF_OPS_LEN, nl.Uint16Attr(uint16(len(program)))),
 		nl.NewRtAttr(nl.TCA_BPF_OPS, ops),

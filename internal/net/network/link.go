@@ -22,6 +22,8 @@ const NamePrefix = "w-"
 type Link struct {
 	ID     string
 	Subnet netip.Prefix // a /30
+	// Marked has the link set [MarkNoForward] and [MarkUnfiltered].
+	Marked bool
 }
 
 // Name returns the name of the host's end.
@@ -64,6 +66,9 @@ func (l Link) createHostEnd(h *netlink.Handle, netns *os.File, mtu int) error {
 	// A port mapped on 127.0.0.1 needs route_localnet, which on its own would
 	// open the host's loopback services. So the guard comes first.
 	if err := attachGuard(h, veth.Index, l.ContainerIP()); err != nil {
+		return err
+	}
+	if err := l.attachMarker(h, veth.Index); err != nil {
 		return err
 	}
 	for _, name := range linkSwitches {

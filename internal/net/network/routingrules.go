@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"net/netip"
 	"slices"
 
@@ -66,7 +65,7 @@ func (r routingRule) netlink() *netlink.Rule {
 	// systemd-networkd deletes the rules that it did not make, except the kernel's.
 	rule.Protocol = unix.RTPROT_KERNEL
 	if r.to.IsValid() {
-		rule.Dst = &net.IPNet{IP: r.to.Addr().AsSlice(), Mask: net.CIDRMask(r.to.Bits(), 32)}
+		rule.Dst = ipNet(r.to)
 	}
 	if r.table == dropTable {
 		// A packet that the host's firewall has marked is left to the host's own

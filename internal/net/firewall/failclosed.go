@@ -1,0 +1,41 @@
+package firewall
+
+import (
+	"fmt"
+	"net/netip"
+
+	"github.com/warden/warden/internal/net/network"
+)
+
+// A flush must leave containers with no more than they had. Their links mark
+// every packet, and the kernel drops what stays marked, so a packet passes only
+// through chains that are in place:
+//
+//   - Without the mangle table nothing is forwarded, as that clears MarkNoForward.
+//   - Without the filter table MarkUnfiltered stays. The kernel then drops what
+//     is for the host, and the mangle table what is forwarded.
+
+func clearMark(bit uint32) string { return fmt.Sprintf("-j MARK --set-xmark 0x0/%#x", bit) }
+
+// filtered leads each chain that decides on a container's packets.
+var filtered = fromContainer + clearMark(network.MarkUnfiltered)
+
+var unmarkLines = []string{
+	fromContainer + clearMark(network.MarkNoForward),
+	// A connection is tracked only once its first packet has passed.
+	fromContainer + "-m conntrack --ctstate RELATED,ESTABLISHED " + clearMark(network.MarkUnfiltered),
+}
+
+// unfilteredLines drops what containers at the given addresses sent past the
+// filter table, and what was sent past it to any container.
+func unfilteredLines(containers []netip.Prefix) (lines []string) {
+	for _, from := range containers {
+		lines = append(lines,
+			fmt.Sprintf("-s %s -m mark --mark %#x/%#[2]x -j DROP", from, network.MarkUnfiltered),
+			fmt.Sprintf("-s %s -j RETURN", from))
+	}
+	if lines == nil {
+		return nil
+	}
+	return append(lines, toContainer+"-m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -m addrtype ! --src-type LOCAL -j DROP")
+}
