@@ -37,7 +37,7 @@ func addEvent(event string) edit {
 // whether init is alive.
 func (c *instance) observe() (alive bool) {
 	return c.machine.Observe(machine.Handlers{
-		JobExited: c.jobExited, InitExited: c.initExited,
+		JobExited: c.jobExited, JobChanged: c.jobChanged, InitExited: c.initExited,
 		MemoryEvent: c.checkMemory, KilledForMemory: c.killedForMemory,
 		Failed: func(reason string) { c.stopFor(reason) },
 	})
@@ -53,6 +53,16 @@ func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 		Type: new("exit"), Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job,
 		ExitStatus: new(exit.Status()), Exit: exit.Details(c.host.config.Server.Features),
 	})
+}
+
+func (c *instance) jobChanged(job uint32, before, after supervisor.Status) {
+	if after.Blocked != before.Blocked {
+		kind := "unblocked"
+		if after.Blocked {
+			kind = "blocked"
+		}
+		c.host.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job})
+	}
 }
 
 func (c *instance) initExited() {

@@ -40,6 +40,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.Keep) && c.exported.Keep {
 		info.Keep = new(true)
 	}
+	if jobs := c.machine.Jobs(); jobs != nil && features.Has(feature.Supervision) {
+		info.BlockedJobIds = jobs.Blocked()
+	}
 	if features.Has(feature.Labels) {
 		info.Labels = labelsToWire(c.snapshot().Labels)
 	}

@@ -74,13 +74,15 @@ func (x *EventsRequest) GetHandle() string {
 type EventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// "create", "exit", "out-of-memory", "stop", "start", "pause", "resume" or "destroy";
+	// "blocked" and "unblocked" when a process begins and ceases to wait for a reader;
 	// "missed" stands where a slow reader lost events.
 	Type   *string `protobuf:"bytes,1,opt,name=type" json:"type,omitempty"`
 	Handle *string `protobuf:"bytes,2,opt,name=handle" json:"handle,omitempty"`
 	// Unix time in nanoseconds.
 	Time *int64 `protobuf:"varint,3,opt,name=time" json:"time,omitempty"`
-	// With "exit", as are exit_status and exit.
-	JobId      *uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	// With "exit", "blocked" and "unblocked".
+	JobId *uint32 `protobuf:"varint,4,opt,name=job_id,json=jobId" json:"job_id,omitempty"`
+	// With "exit", as is exit.
 	ExitStatus *uint32 `protobuf:"varint,5,opt,name=exit_status,json=exitStatus" json:"exit_status,omitempty"`
 	// With "missed": how many.
 	Missed *uint64     `protobuf:"varint,6,opt,name=missed" json:"missed,omitempty"`

@@ -133,6 +133,9 @@ type InfoResponse struct {
 	BandwidthStat *InfoResponse_BandwidthStat `protobuf:"bytes,43,opt,name=bandwidth_stat,json=bandwidthStat" json:"bandwidth_stat,omitempty"`
 	// The jobs that are running.
 	JobIds []uint64 `protobuf:"varint,44,rep,name=job_ids,json=jobIds" json:"job_ids,omitempty"`
+	// Those of them that wait for an Attach to take their output. Only to clients
+	// whose Hello named supervision.
+	BlockedJobIds []uint32 `protobuf:"varint,170,rep,name=blocked_job_ids,json=blockedJobIds" json:"blocked_job_ids,omitempty"`
 	// Of a launched container, and only to clients whose Hello named launch.
 	Main *MainProcess `protobuf:"bytes,160,opt,name=main" json:"main,omitempty"`
 	// These two go only to clients whose Hello named their features.
@@ -246,6 +249,13 @@ func (x *InfoResponse) GetBandwidthStat() *InfoResponse_BandwidthStat {
 func (x *InfoResponse) GetJobIds() []uint64 {
 	if x != nil {
 		return x.JobIds
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetBlockedJobIds() []uint32 {
+	if x != nil {
+		return x.BlockedJobIds
 	}
 	return nil
 }
@@ -1010,7 +1020,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x90\x11\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xb9\x11\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1023,7 +1033,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\bcpu_stat\x18) \x01(\v2\x1c.warden.InfoResponse.CpuStatR\acpuStat\x12:\n" +
 	"\tdisk_stat\x18* \x01(\v2\x1d.warden.InfoResponse.DiskStatR\bdiskStat\x12I\n" +
 	"\x0ebandwidth_stat\x18+ \x01(\v2\".warden.InfoResponse.BandwidthStatR\rbandwidthStat\x12\x17\n" +
-	"\ajob_ids\x18, \x03(\x04R\x06jobIds\x12(\n" +
+	"\ajob_ids\x18, \x03(\x04R\x06jobIds\x12'\n" +
+	"\x0fblocked_job_ids\x18\xaa\x01 \x03(\rR\rblockedJobIds\x12(\n" +
 	"\x04main\x18\xa0\x01 \x01(\v2\x13.warden.MainProcessR\x04main\x12/\n" +
 	"\bmappings\x18d \x03(\v2\x13.warden.PortMappingR\bmappings\x12%\n" +
 	"\x06labels\x18e \x03(\v2\r.warden.LabelR\x06labels\x126\n" +

@@ -56,7 +56,10 @@ func (s *session) printEvent(event *proto.EventsResponse) error {
 		line += " " + quoteWord(event.GetHandle())
 	}
 	if event.JobId != nil {
-		line += fmt.Sprintf(" job_id=%d exit_status=%d", event.GetJobId(), event.GetExitStatus())
+		line += fmt.Sprintf(" job_id=%d", event.GetJobId())
+	}
+	if event.ExitStatus != nil {
+		line += fmt.Sprintf(" exit_status=%d", event.GetExitStatus())
 		if event.Exit != nil && event.GetExit().GetOutcome() != proto.ExitStatus_EXITED {
 			line += " outcome=" + event.GetExit().GetOutcome().String()
 		}

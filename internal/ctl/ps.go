@@ -21,6 +21,7 @@ type summary struct {
 	Handle      string            `json:"handle"`
 	Host        string            `json:"host,omitempty"`
 	State       string            `json:"state"`
+	Blocked     []uint32          `json:"blocked_job_ids,omitempty"`
 	Error       string            `json:"error,omitempty"`
 	Address     string            `json:"address"`
 	Ports       []port            `json:"ports"`
@@ -137,6 +138,7 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 	c := summary{
 		Handle:    entry.GetHandle(),
 		State:     cmp.Or(info.GetState(), "unknown"),
+		Blocked:   info.GetBlockedJobIds(),
 		Error:     entry.GetError(),
 		Address:   info.GetContainerIp(),
 		Ports:     []port{},
@@ -175,7 +177,23 @@ func (c summary) row(cells ...string) []string {
 	case c.Error != "":
 		return []string{c.Handle, c.State, c.Error}
 	}
-	return append([]string{c.Handle, c.State}, cells...)
+	return append([]string{c.Handle, c.state()}, cells...)
+}
+
+// state adds to the container's state what is worth knowing of its processes.
+func (c summary) state() string {
+	var notes []string
+	switch len(c.Blocked) {
+	case 0:
+	case 1:
+		notes = append(notes, fmt.Sprintf("job %d blocked", c.Blocked[0]))
+	default:
+		notes = append(notes, fmt.Sprintf("%d jobs blocked", len(c.Blocked)))
+	}
+	if len(notes) == 0 {
+		return c.State
+	}
+	return c.State + " (" + strings.Join(notes, ", ") + ")"
 }
 
 func (c summary) ports() string {

@@ -9,6 +9,8 @@ import (
 type Handlers struct {
 	// JobExited runs before anyone who waits for the job learns of its exit.
 	JobExited func(job uint32, exit supervisor.Exit)
+	// JobChanged is told of each new status of a job, in order. It must not wait for init.
+	JobChanged func(job uint32, before, after supervisor.Status)
 	// MemoryEvent means that [Machine.OOMKills] may have grown.
 	MemoryEvent func()
 	// KilledForMemory is asked about each job that ends by a kill.
@@ -55,6 +57,9 @@ func (m *Machine) supervise(r *run) (err error) {
 		},
 		OnExit: func(job uint32, exit supervisor.Exit) {
 			m.notify(func(h *Handlers) { h.JobExited(job, exit) })
+		},
+		OnChange: func(job uint32, before, after supervisor.Status) {
+			m.notify(func(h *Handlers) { h.JobChanged(job, before, after) })
 		},
 		OnInitExit: func() {
 			defer close(r.exitReported)

@@ -45,6 +45,9 @@ func (d *daemon) hangUp() {
 	if d.server != nil {
 		d.poller.close(&d.server.fd)
 		d.server = nil
+		for _, j := range d.jobs {
+			j.readersLeft(serverWait)
+		}
 	}
 }
 
@@ -59,6 +62,7 @@ func (d *daemon) serve() {
 		d.receive()
 	} else if d.flush() {
 		d.await(unix.EPOLLIN)
+		d.reportOwedStatuses()
 	}
 }
 

@@ -21,7 +21,7 @@ type child struct {
 	startPipe   int
 	terminal    bool
 	limits      [len(initwire.Rlimits{})]unix.Rlimit
-	marker      unix.Rlimit // zero for a job that has no timeout
+	marker      unix.Rlimit // zero for a job whose descendants are left alone
 	uid, gid    uint32
 	groups      []uint32
 	paths, dirs []*byte // each list ends with nil
@@ -60,7 +60,7 @@ func (j *job) fork(p *program, stdio [3]int, terminal bool) failure {
 		}
 		c.limits[resource] = unix.Rlimit{Cur: limit, Max: hard}
 	}
-	if j.timer != none {
+	if j.timer != none || j.service != nil {
 		c.marker = unix.Rlimit{Cur: j.marker(), Max: j.marker()}
 	}
 	pid, errno := c.fork()

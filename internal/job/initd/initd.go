@@ -1,5 +1,6 @@
-// Package initd is a container's PID 1. It starts jobs, spools their output,
-// reaps orphans, and keeps exit statuses until the server has stored them.
+// Package initd is a container's PID 1. It starts jobs, spools and logs their
+// output, supervises the main process, reaps orphans, and keeps exit statuses
+// until the server has stored them.
 //
 // It lives under the container's memory and pids limits, among processes that
 // may be hostile, and there may be a thousand of it. So it holds no output in

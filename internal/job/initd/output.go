@@ -27,6 +27,11 @@ func (j *job) openOutput(stdio *[3]int) (err error) {
 		if s.source, stdio[1+i], err = stdioPipe(); err != nil {
 			return err
 		}
+		if j.log != nil { // which is read, not spliced
+			if err := unix.SetNonblock(s.source, true); err != nil {
+				return err
+			}
+		}
 		if err := s.resume(); err != nil {
 			return err
 		}
@@ -51,14 +56,6 @@ func (j *job) announceOutput() {
 	}
 }
 
-func (j *job) acknowledge(taken initwire.Offsets) {
-	for i := range j.output {
-		s := &j.output[i]
-		s.taken = max(s.taken, min(taken[i], s.length))
-		_ = s.resume() // the next Ack tries again
-	}
-}
-
 func (s *stream) resume() error {
 	if s.source == none || s.job.d.poller.watching(s.source) {
 		return nil
@@ -67,15 +64,12 @@ func (s *stream) resume() error {
 }
 
 func (s *stream) ready() {
-	room := uint64(initwire.MaxWrite)
-	if s.job.launch.Spool == initwire.Flow && s.spool != none {
-		room = min(room, s.taken+initwire.Window-s.length)
-	}
+	room := s.room()
 	if room == 0 {
-		s.job.d.poller.unwatch(s.source) // until the next Ack
+		s.wait()
 		return
 	}
-	if s.move(int(room)) >= defaultPipeSize && !s.busy {
+	if s.move(room) >= defaultPipeSize && !s.busy {
 		s.busy = true
 		widen(s.source)
 	}
@@ -119,6 +113,8 @@ func (s *stream) move(n int) int {
 func (s *stream) transfer(file int, position int64, n int) (int, error) {
 	var err error
 	switch {
+	case s.job.log != nil && file == s.spool:
+		n, err = s.copyLogged(position, n)
 	case s.isTerminal:
 		n, err = copyTerminal(s.source, file, position, n)
 	case s.busy && file == s.spool:
@@ -147,7 +143,7 @@ func (s *stream) grow(n int) error {
 	return err
 }
 
-// finish spools what the job wrote before it ended.
+// finish spools what the process wrote before it ended.
 func (s *stream) finish() {
 	backlog := initwire.MaxBacklog
 	if !s.isTerminal && s.source != none {
@@ -162,14 +158,9 @@ func (s *stream) finish() {
 		}
 		backlog -= n
 	}
-	closeFD(&s.spool)
-	// Children that hold a pipe run on, so it is drained until they close it.
-	if s.isTerminal || s.resume() != nil {
-		s.close()
+	// Children that hold a pipe run on, so it is drained until they close it. A
+	// service's have been killed.
+	if s.isTerminal || s.job.service != nil || s.resume() != nil {
+		s.job.d.poller.close(&s.source)
 	}
-}
-
-func (s *stream) close() {
-	s.job.d.poller.close(&s.source)
-	closeFD(&s.spool)
 }

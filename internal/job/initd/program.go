@@ -46,8 +46,8 @@ func (j *job) startShell(m *initwire.Spawn, script int) failure {
 	}, stdio, false)
 }
 
-// startProcess forks the process that the memfd describes.
-func (j *job) startProcess(m *initwire.Exec, description int) failure {
+// withProgram has use start the process that the memfd describes, or its health check.
+func (d *daemon) withProgram(m *initwire.Exec, description int, check bool, use func(*program) failure) failure {
 	// Mapped, because arguments can be a good part of a small memory limit.
 	size, err := unix.Seek(description, 0, unix.SEEK_END)
 	if err != nil {
@@ -58,12 +58,21 @@ func (j *job) startProcess(m *initwire.Exec, description int) failure {
 		return failAt(initwire.StepStdio, err)
 	}
 	defer func() { _ = unix.Munmap(mapped) }()
-	j.d.heap.spend(accountCost + 64*bytes.Count(mapped, []byte(nul)))
-	p, f := parseProgram(m, unsafe.String(&mapped[0], len(mapped)))
+	d.heap.spend(accountCost + 64*bytes.Count(mapped, []byte(nul)))
+	p, f := parseProgram(m, unsafe.String(&mapped[0], len(mapped)), check)
 	if f.failed() {
 		return f
 	}
+	return use(p)
+}
 
+// startProcess forks the process that the memfd describes.
+func (j *job) startProcess(m *initwire.Exec, description int) failure {
+	return j.d.withProgram(m, description, false, func(p *program) failure { return j.startProgram(m, p) })
+}
+
+func (j *job) startProgram(m *initwire.Exec, p *program) failure {
+	var err error
 	stdio := [3]int{none, none, none}
 	defer closeAll(stdio[:])
 	if m.Terminal {
@@ -80,17 +89,20 @@ func (j *job) startProcess(m *initwire.Exec, description int) failure {
 	return j.fork(p, stdio, m.Terminal)
 }
 
-func parseProgram(m *initwire.Exec, description string) (*program, failure) {
+func parseProgram(m *initwire.Exec, description string, check bool) (*program, failure) {
 	fields := strings.SplitAfter(description, nul)
 	fields = fields[:len(fields)-1] // what follows the last NUL
-	if m.Args == 0 || uint64(len(fields)) < 2+uint64(m.Args) {
+	if m.Args == 0 || uint64(len(fields)) < 2+uint64(m.Args)+uint64(m.CheckArgs) {
 		return nil, failAt(initwire.StepExec, unix.EINVAL)
 	}
 	user, f := lookUp(strings.TrimSuffix(fields[0], nul), m.UID)
 	if f.failed() {
 		return nil, f
 	}
-	p := &program{user: user, dirs: user.dirs(), args: fields[2:][:m.Args], env: fields[2+m.Args:], raisable: m.Raisable}
+	p := &program{user: user, dirs: user.dirs(), args: fields[2:][:m.Args], env: fields[2+m.Args+m.CheckArgs:], raisable: m.Raisable}
+	if check {
+		p.args = fields[2+m.Args:][:m.CheckArgs]
+	}
 	if dir := fields[1]; strings.HasPrefix(dir, "/") {
 		p.dirs = []string{dir}
 	} else if dir != nul {

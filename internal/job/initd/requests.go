@@ -8,7 +8,7 @@ import (
 
 // The features of this build.
 const (
-	supported = initwire.Base | initwire.Processes
+	supported = initwire.Base | initwire.Processes | initwire.Supervision | initwire.Logs
 	required  = initwire.Base
 )
 
@@ -19,7 +19,7 @@ func (d *daemon) handle(request initwire.Message, files []int) {
 	case *initwire.Spawn:
 		d.start(&m.Launch, initwire.Base, files, func(j *job) failure { return j.startShell(m, files[2]) })
 	case *initwire.Exec:
-		d.start(&m.Launch, initwire.Processes, files, func(j *job) failure { return j.startProcess(m, files[2]) })
+		d.exec(m, files)
 	case *initwire.Watch:
 		if j := d.jobs[m.Job]; j != nil {
 			j.watch(m.Seen)
@@ -37,10 +37,44 @@ func (d *daemon) handle(request initwire.Message, files []int) {
 	case *initwire.Input:
 		d.feed(m, files)
 	case *initwire.Resize:
-		d.call(m.Call, func(j *job) error { return resize(j.terminal(), m.Rows, m.Columns) })
+		d.call(m.Call, func(j *job) error { return j.resize(m.Rows, m.Columns) })
 	case *initwire.Signal:
 		d.call(m.Call, func(j *job) error { return j.signal(unix.Signal(m.Signal), m.Group) })
+	case *initwire.Stop:
+		d.call(m.Call, func(j *job) error {
+			if j.service == nil {
+				return unix.EINVAL
+			}
+			return j.service.stop(m.Kill)
+		})
+	case *initwire.Readers:
+		if j := d.jobs[m.Job]; j != nil && m.Present {
+			j.readerCame()
+		} else if j != nil {
+			j.readersLeft(j.flow.readerWait)
+		}
 	}
+}
+
+func (d *daemon) exec(m *initwire.Exec, files []int) {
+	needs := initwire.Processes
+	if m.LogPosition != 0 {
+		needs |= initwire.Logs
+	}
+	if m.StopSignal != 0 {
+		needs |= initwire.Supervision
+	}
+	d.start(&m.Launch, needs, files, func(j *job) failure {
+		if m.LogPosition != 0 {
+			j.log = newLog(take(files, 3), m.LogPosition)
+		}
+		j.flow.readerWait = milliseconds(m.ReaderMillis)
+		j.readersLeft(j.flow.readerWait)
+		if m.StopSignal != 0 {
+			return j.supervise(m, take(files, 2))
+		}
+		return j.startProcess(m, files[2])
+	})
 }
 
 func (d *daemon) greet(m *initwire.Hello) {
@@ -55,12 +89,8 @@ func (d *daemon) greet(m *initwire.Hello) {
 	}
 	welcome.Supported, welcome.Hard = d.features, hardLimits()
 	d.report(&welcome)
-	for id, j := range d.jobs {
-		if j.ended {
-			d.report(&j.exit)
-		} else {
-			d.report(&initwire.Running{Job: id})
-		}
+	for _, j := range d.jobs {
+		j.reportWhole()
 	}
 	d.report(&initwire.CaughtUp{})
 }

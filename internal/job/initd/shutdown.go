@@ -54,17 +54,33 @@ func (d *daemon) awaitShutdown() error {
 	})
 }
 
-// shutDown passes TERM on to every process. Init exits when they have all gone
-// or their time is up, and the kernel then kills what is left.
+// shutDown stops the main process, and then passes TERM on to every other. Init
+// exits when all have gone or their time is up, and the kernel kills what is left.
 func (d *daemon) shutDown() {
 	if d.deadline != none {
 		return
 	}
-	_ = unix.Kill(-1, unix.SIGTERM) // there may be none
 	if d.poller.after(&d.deadline, shutdownGrace, func() { unix.Exit(0) }) != nil {
 		unix.Exit(1)
 	}
-	d.wakeReaper()
+	for _, j := range d.jobs {
+		if s := j.service; s != nil && !j.ended {
+			if !s.stopping {
+				j.status.ShutDown = true
+				_ = s.stop(false) // the deadline stands
+			}
+			return
+		}
+	}
+	d.continueShutdown()
+}
+
+// continueShutdown is called when no main process is left.
+func (d *daemon) continueShutdown() {
+	if d.deadline != none {
+		_ = unix.Kill(-1, unix.SIGTERM) // there may be none
+		d.wakeReaper()
+	}
 }
 
 // exitIfShuttingDown is called when init has no children.

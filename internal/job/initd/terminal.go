@@ -47,6 +47,17 @@ func (j *job) terminal() int {
 	return j.output[0].source
 }
 
+// resize sets the size of the job's terminal, and of those of its later runs.
+func (j *job) resize(rows, columns uint16) error {
+	if j.service != nil {
+		j.service.request.Rows, j.service.request.Columns = rows, columns
+	}
+	if j.pid == 0 {
+		return nil
+	}
+	return resize(j.terminal(), rows, columns)
+}
+
 func resize(master int, rows, columns uint16) error {
 	return unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: columns})
 }

@@ -12,10 +12,13 @@ import (
 // maxKillRounds keeps processes that never stop forking from holding init up.
 const maxKillRounds = 64
 
+func milliseconds(n uint64) time.Duration {
+	return time.Duration(min(n, math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond
+}
+
 // limitTime has the job killed after a while, with all that it has started.
 func (j *job) limitTime(millis uint64) error {
-	timeout := time.Duration(min(millis, math.MaxInt64/uint64(time.Millisecond))) * time.Millisecond
-	return j.d.poller.after(&j.timer, timeout, func() {
+	return j.d.poller.after(&j.timer, milliseconds(millis), func() {
 		j.exit.TimedOut = true
 		j.kill()
 		j.killDescendants()
@@ -26,11 +29,18 @@ func (j *job) limitTime(millis uint64) error {
 // A process can leave its group and its session and be orphaned, and init can
 // make no cgroup, but a hard limit is inherited and cannot be raised again. This
 // one allows over 100,000 years, so it limits nothing.
-func (j *job) marker() uint64 { return 1<<62 + uint64(j.launch.Job) }
+func (j *job) marker() uint64 {
+	marker := 1<<62 + uint64(j.launch.Job)
+	if j.onChecked != nil { // a check has the id of its service
+		marker += 1 << 32
+	}
+	return marker
+}
 
-// killDescendants kills every process that has the job's marker. One may fork
-// just before it is killed, so it looks again until it finds no new one.
-func (j *job) killDescendants() {
+// killDescendants kills every process that has the job's marker, and reports
+// whether there was any. One may fork just before it is killed, so it looks again
+// until it finds no new one.
+func (j *job) killDescendants() (found bool) {
 	marker := []byte(" " + strconv.FormatUint(j.marker(), 10) + " ")
 	killed := map[string]bool{}
 	for range maxKillRounds {
@@ -41,9 +51,10 @@ func (j *job) killDescendants() {
 			}
 		})
 		if len(killed) == before {
-			return
+			break
 		}
 	}
+	return len(killed) > 0
 }
 
 // eachProcess visits the names of the processes in /proc.

@@ -21,7 +21,7 @@ const DirectSysinfo = 0x77617264
 const MaxMessage = 4096
 
 // MaxFiles is the most descriptors that accompany a request.
-const MaxFiles = 3
+const MaxFiles = 4
 
 // ProcessPath is the default PATH of a process: the one that Docker gives to every user.
 const ProcessPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -35,8 +35,10 @@ type Mask uint64
 
 // The features that warden-init takes part in.
 const (
-	Base      Mask = 1 << 1
-	Processes Mask = 1 << 2
+	Base        Mask = 1 << 1
+	Processes   Mask = 1 << 2
+	Supervision Mask = 1 << 27
+	Logs        Mask = 1 << 28
 )
 
 // Rlimits holds one limit per resource, indexed by its RLIMIT_ constant.

@@ -13,6 +13,8 @@ const (
 	kindInput
 	kindResize
 	kindSignal
+	kindStop
+	kindReaders
 )
 
 const (
@@ -23,6 +25,7 @@ const (
 	kindOutput
 	kindExited
 	kindDone
+	kindStatus
 )
 
 func (*Hello) kind() kind    { return kindHello }
@@ -34,6 +37,8 @@ func (*Release) kind() kind  { return kindRelease }
 func (*Input) kind() kind    { return kindInput }
 func (*Resize) kind() kind   { return kindResize }
 func (*Signal) kind() kind   { return kindSignal }
+func (*Stop) kind() kind     { return kindStop }
+func (*Readers) kind() kind  { return kindReaders }
 func (*Welcome) kind() kind  { return kindWelcome }
 func (*Running) kind() kind  { return kindRunning }
 func (*CaughtUp) kind() kind { return kindCaughtUp }
@@ -41,6 +46,7 @@ func (*Started) kind() kind  { return kindStarted }
 func (*Output) kind() kind   { return kindOutput }
 func (*Exited) kind() kind   { return kindExited }
 func (*Done) kind() kind     { return kindDone }
+func (*Status) kind() kind   { return kindStatus }
 
 // blank returns an empty message of this kind, or nil if there is no such kind.
 func (k kind) blank() Message {
@@ -63,6 +69,10 @@ func (k kind) blank() Message {
 		return new(Resize)
 	case kindSignal:
 		return new(Signal)
+	case kindStop:
+		return new(Stop)
+	case kindReaders:
+		return new(Readers)
 	case kindWelcome:
 		return new(Welcome)
 	case kindRunning:
@@ -77,6 +87,8 @@ func (k kind) blank() Message {
 		return new(Exited)
 	case kindDone:
 		return new(Done)
+	case kindStatus:
+		return new(Status)
 	}
 	return nil
 }

@@ -34,12 +34,15 @@ type Started struct {
 	Job    uint32
 	Failed Step
 	Errno  syscall.Errno
+	// Pid is that of the top process, in the container. An older init leaves it out.
+	Pid uint32
 }
 
 func (m *Started) fields(c *codec) {
 	number(c, &m.Job)
 	number(c, &m.Failed)
 	number(c, &m.Errno)
+	addedNumber(c, &m.Pid)
 }
 
 // Output answers [Watch].

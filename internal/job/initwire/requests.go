@@ -53,7 +53,8 @@ func (m *Spawn) fields(c *codec) {
 }
 
 // Exec starts a process. The memfd holds NUL-terminated strings: the user and
-// the directory (both may be empty), Args arguments, then the environment.
+// the directory (both may be empty), Args arguments, those of the health check,
+// then the environment.
 type Exec struct {
 	Launch
 	Args            uint32
@@ -63,6 +64,13 @@ type Exec struct {
 	// Raisable has bit N set if the limit of resource N is only a soft one. An
 	// older server does not send it, and an older init makes every limit hard.
 	Raisable uint16
+	// LogPosition, unless 0, is where the job goes on with the log that comes as a
+	// fourth descriptor.
+	LogPosition uint64
+	// ReaderMillis is how long a logged [Flow] job goes on waiting when it has no
+	// reader. See [Readers].
+	ReaderMillis uint64
+	Service
 }
 
 func (m *Exec) fields(c *codec) {
@@ -74,6 +82,9 @@ func (m *Exec) fields(c *codec) {
 	number(c, &m.Columns)
 	number(c, &m.TimeoutMillis)
 	addedNumber(c, &m.Raisable)
+	addedNumber(c, &m.LogPosition)
+	addedNumber(c, &m.ReaderMillis)
+	m.Service.fields(c)
 }
 
 // Watch asks for one [Output] as soon as the job's streams are not as long as

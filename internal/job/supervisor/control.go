@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/job/initwire"
 )
 
@@ -25,7 +26,7 @@ func (j *Job) Input(ctx context.Context, data []byte, last bool) (closed bool, e
 }
 
 func (j *Job) feed(ctx context.Context, data []byte, last bool) error {
-	if err := j.s.needProcesses(ctx); err != nil {
+	if err := j.s.need(ctx, feature.Processes); err != nil {
 		return err
 	}
 	select {
@@ -61,18 +62,25 @@ func (j *Job) Resize(ctx context.Context, rows, columns uint32) (err error) {
 // Signal signals the job's top process, or its whole process group. It does
 // nothing once the job has ended.
 func (j *Job) Signal(ctx context.Context, signal uint32, group bool) error {
-	if signal < 1 || signal > maxSignal {
-		return fault.Invalid.Errorf("there is no signal %d; they are numbered 1 to %d", signal, maxSignal)
+	if err := checkSignal(signal); err != nil {
+		return err
 	}
 	request := &initwire.Signal{Signal: signal, Group: group}
 	return j.control(ctx, &request.Call, request)
+}
+
+func checkSignal(signal uint32) error {
+	if signal < 1 || signal > maxSignal {
+		return fault.Invalid.Errorf("there is no signal %d; they are numbered 1 to %d", signal, maxSignal)
+	}
+	return nil
 }
 
 func (j *Job) control(ctx context.Context, c *initwire.Call, request initwire.Message) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, errNoAnswer)
 	defer cancel()
 	c.Job = j.id
-	err := j.s.needProcesses(ctx)
+	err := j.s.need(ctx, feature.Processes)
 	if err == nil {
 		err = j.s.call(ctx, c, request, nil)
 	}

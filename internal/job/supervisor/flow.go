@@ -28,6 +28,7 @@ func (j *Job) join() *follower {
 		j.followers = map[*follower]struct{}{}
 	}
 	j.followers[p] = struct{}{}
+	j.reportReaders()
 	return p
 }
 
@@ -45,8 +46,25 @@ func (p *follower) leave() {
 		p.job.s.mu.Lock()
 		defer p.job.s.mu.Unlock()
 		delete(p.job.followers, p)
+		p.job.reportReaders()
 		p.job.acknowledge()
 	}
+}
+
+// reportReaders tells init whether a logged process has followers, so that it does
+// not wait for one that has gone.
+func (j *Job) reportReaders() {
+	if !j.Logged {
+		return
+	}
+	go func() {
+		j.readersTurn.Lock()
+		defer j.readersTurn.Unlock()
+		j.s.mu.Lock()
+		report := initwire.Readers{Job: j.id, Present: len(j.followers) > 0}
+		j.s.mu.Unlock()
+		_ = j.s.send(j.s.alive, &report) // fails only if init or the server is gone
+	}()
 }
 
 // acknowledge tells init what all followers have taken. s.mu must be held.

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -29,14 +30,19 @@ type Job struct {
 	started, done chan struct{}
 	startErr      error
 	result        result
+	pid           atomic.Uint32
 	// inputTurn is held while init has input that the job has not taken.
 	inputTurn chan struct{}
+	// readersTurn is held while init is told whether the job has followers.
+	readersTurn sync.Mutex
 
 	// Guarded by s.mu.
 	ending    bool
 	grown     chan struct{} // closed when there is new output; nil if nobody waits
 	followers map[*follower]struct{}
 	acked     initwire.Offsets
+	status    Status
+	final     *Status // a main process's last status, until it shows
 	// deliveries has a channel for each reply with the result that is being written.
 	deliveries []chan struct{}
 
@@ -78,19 +84,24 @@ func (j *Job) Wait(ctx context.Context) (Exit, error) {
 // hasEnded reports whether the job's result is there. If it is about to be, that
 // is waited for, since OnExit may already have told a client of the end.
 func (j *Job) hasEnded() bool {
-	j.s.mu.Lock()
-	ending := j.ending
-	j.s.mu.Unlock()
+	ending := j.isEnding()
 	if ending {
 		<-j.done
 	}
 	return ending
 }
 
+func (j *Job) isEnding() bool {
+	j.s.mu.Lock()
+	defer j.s.mu.Unlock()
+	return j.ending
+}
+
 // handleStarted takes init's report of whether the program runs.
 func (j *Job) handleStarted(m *initwire.Started) {
 	switch {
 	case m.Failed == initwire.StepNone:
+		j.pid.Store(m.Pid)
 		j.markStarted(nil)
 	case isClosed(j.started): // an earlier server asked for it
 		j.end(Exit{Lost: true}, 0)
@@ -137,7 +148,7 @@ func (j *Job) end(exit Exit, spoolErrno syscall.Errno) bool {
 }
 
 func (j *Job) conclude(r result) {
-	r.OutOfMemory = r.killed() && j.s.opts.OutOfMemory != nil && j.s.opts.OutOfMemory()
+	r.Exit = j.settleStatus(r.Exit)
 	if j.s.opts.OnExit != nil {
 		j.s.opts.OnExit(j.id, r.Exit)
 	}
@@ -176,7 +187,7 @@ func (j *Job) saveResult() {
 		return
 	}
 	j.hasExtraFiles = true
-	if err := writeRecord(j.dir, record{j.spec, &j.result}); err != nil {
+	if err := writeRecord(j.dir, record{j.spec, &j.result, j.Status()}); err != nil {
 		j.s.opts.Log.Warn("only warden-init has a job's exit status", "job", j.id, "error", err)
 		return
 	}
@@ -184,8 +195,14 @@ func (j *Job) saveResult() {
 	j.s.release(j.id)
 }
 
-// Forget drops a job that has ended, with its output.
+// Forget drops a job that has ended, with its output, unless it is logged.
 func (j *Job) Forget() {
+	if !j.Logged {
+		j.drop()
+	}
+}
+
+func (j *Job) drop() {
 	j.s.mu.Lock()
 	known := j.s.jobs[j.id] == j && isClosed(j.done)
 	if known {

@@ -42,7 +42,7 @@ func (j *Job) publish() {
 func (j *Job) openSockets() error {
 	j.disk.Lock()
 	defer j.disk.Unlock()
-	// A process that waits for its reader has none: its output may be private.
+	// Every user of the host can read them, so a process has none unless it discards its output.
 	if j.published || j.detached || j.Spool == initwire.Flow {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/job/initwire"
@@ -27,6 +28,11 @@ type Process struct {
 	// Env and Dir are the image's, if the container has one.
 	Env []string
 	Dir string
+	// Log stores the output in a log too. The process then waits only for those who
+	// are following it.
+	Log bool
+	// Main, unless nil, makes this the container's main process, which is logged.
+	Main *Service
 	// Accepted, unless nil, is called once the request has passed its checks and
 	// before anything is stored. Its error refuses the request.
 	Accepted func() error
@@ -46,7 +52,10 @@ func (s *Supervisor) Exec(ctx context.Context, id uint32, p Process) (*Job, erro
 	if request.Rows, request.Columns, err = terminalSize(req.GetTerminal().GetRows(), req.GetTerminal().GetColumns()); err != nil {
 		return nil, err
 	}
-	if err := s.needProcesses(ctx); err != nil {
+	if request.Service, err = p.Main.toWire(); err != nil {
+		return nil, err
+	}
+	if err := s.need(ctx, p.features()...); err != nil {
 		return nil, err
 	}
 	if p.Accepted != nil {
@@ -54,8 +63,10 @@ func (s *Supervisor) Exec(ctx context.Context, id uint32, p Process) (*Job, erro
 			return nil, err
 		}
 	}
-	j := s.newJob(id, spec{Spool: initwire.Flow, Terminal: request.Terminal})
-	if req.GetDiscardOutput() {
+	j := s.newJob(id, spec{Spool: initwire.Flow, Terminal: request.Terminal, Main: p.Main != nil, Logged: p.logged()})
+	if j.Main && p.Main.AwaitReader {
+		request.ReaderMillis = uint64(s.opts.ReaderWait.Milliseconds())
+	} else if req.GetDiscardOutput() {
 		j.Spool = initwire.Tail
 	}
 	limits := s.rlimits(req.GetRlimits(), true)
@@ -67,19 +78,38 @@ func (s *Supervisor) Exec(ctx context.Context, id uint32, p Process) (*Job, erro
 	if err != nil {
 		return nil, err
 	}
+	if j.Logged {
+		s.dropOldLogs()
+	}
 	return j, nil
 }
 
-// needProcesses refuses what an older init cannot serve.
-func (s *Supervisor) needProcesses(ctx context.Context) error {
+func (p Process) logged() bool { return p.Log || p.Main != nil }
+
+// features returns those that init needs for the process.
+func (p Process) features() []compat.ID {
+	ids := []compat.ID{feature.Processes}
+	if p.Main != nil {
+		ids = append(ids, feature.Supervision)
+	}
+	if p.logged() {
+		ids = append(ids, feature.Logs)
+	}
+	return ids
+}
+
+// need refuses what an older init cannot serve.
+func (s *Supervisor) need(ctx context.Context, ids ...compat.ID) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, answerTime, errNoAnswer)
 	defer cancel()
 	if err := s.Ready(ctx); err != nil {
 		return err
 	}
-	if !s.features.Has(feature.Processes) {
-		return fault.Advise(feature.Unsupported(feature.Of(feature.Processes), string(feature.Init)+" lacks it"),
-			"the container is older than the feature; create a new one")
+	for _, id := range ids {
+		if !s.features.Has(id) {
+			return fault.Advise(feature.Unsupported(feature.Of(id), string(feature.Init)+" lacks it"),
+				"the container is older than the feature; create a new one")
+		}
 	}
 	return nil
 }
@@ -99,7 +129,7 @@ func (p Process) describe() ([]byte, error) {
 	if len(req.GetArgv()) == 0 || req.GetArgv()[0] == "" {
 		return nil, fault.Invalid.Errorf("argv must begin with a program")
 	}
-	if n := len(req.GetArgv()) + len(req.GetEnv()); n > maxCommandStrings {
+	if n := len(req.GetArgv()) + len(p.Main.checkArgv()) + len(req.GetEnv()); n > maxCommandStrings {
 		return nil, fault.Invalid.Errorf("argv and env have %d entries; the most is %d", n, maxCommandStrings)
 	}
 	env, err := p.environment()
@@ -107,7 +137,7 @@ func (p Process) describe() ([]byte, error) {
 		return nil, err
 	}
 	var description []byte
-	for _, s := range slices.Concat([]string{req.GetUser(), p.dir()}, req.GetArgv(), env) {
+	for _, s := range slices.Concat([]string{req.GetUser(), p.dir()}, req.GetArgv(), p.Main.checkArgv(), env) {
 		if strings.Contains(s, "\x00") {
 			return nil, fault.Invalid.Errorf("%.64q holds a NUL byte, which no argument, variable, directory or user can", s)
 		}

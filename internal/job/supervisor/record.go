@@ -22,6 +22,10 @@ type spec struct {
 	Spool    initwire.Spool `json:"spool"`
 	LogTag   string         `json:"log_tag,omitempty"`
 	Terminal bool           `json:"terminal,omitempty"`
+	Main     bool           `json:"main,omitempty"`
+	// Logged is read off the files, which outlast a record that a power cut has
+	// emptied or an older server has rewritten.
+	Logged bool `json:"-"`
 }
 
 type result struct {
@@ -31,10 +35,12 @@ type result struct {
 }
 
 // A record is a job's job.json. A plain script has none until it has ended.
-// Records are not synced: what loses them also ends the container.
+// Records are not synced: what loses them also ends the jobs.
 type record struct {
 	spec
 	Result *result `json:"result,omitempty"`
+	// Status is the last of a main process.
+	Status Status `json:"status,omitzero"`
 }
 
 func writeRecord(dir string, r record) error {
@@ -103,9 +109,12 @@ func (s *Supervisor) load() {
 	}
 	for id, r := range records {
 		j := s.newJob(id, r.spec)
+		if _, err := os.Lstat(j.logPath()); err == nil {
+			j.Logged = true
+		}
 		close(j.started)
 		if r.Result != nil {
-			j.result, j.ending, j.published = *r.Result, true, true
+			j.result, j.status, j.ending, j.published = *r.Result, r.Status, true, true
 			close(j.done)
 		}
 		s.jobs[id] = j

@@ -116,6 +116,8 @@ func (s *Supervisor) catchUp(buffer []byte) error {
 		switch m := report.(type) {
 		case *initwire.Running:
 			running[s.find(m.Job)] = true
+		case *initwire.Status:
+			s.handleStatus(m)
 		case *initwire.Exited:
 			s.exited(m)
 		case *initwire.CaughtUp:
@@ -156,6 +158,8 @@ func (s *Supervisor) handle(report initwire.Message) error {
 		}
 	case *initwire.Exited:
 		s.exited(m)
+	case *initwire.Status:
+		s.handleStatus(m)
 	case *initwire.Done:
 		s.answer(m.Seq, m.Errno)
 	default:

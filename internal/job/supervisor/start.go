@@ -105,10 +105,15 @@ func (s *Supervisor) admit(j *Job) error {
 	if s.jobs[j.id] != nil {
 		return fmt.Errorf("job %d exists already", j.id)
 	}
+	if j.Main {
+		if err := s.refuseSecondMain(); err != nil {
+			return err
+		}
+	}
 	if len(s.jobs) >= MaxJobs {
 		var oldest *Job
 		for _, other := range s.jobs {
-			if isClosed(other.done) && (oldest == nil || other.id < oldest.id) {
+			if isClosed(other.done) && !other.Logged && (oldest == nil || other.id < oldest.id) {
 				oldest = other
 			}
 		}
@@ -139,7 +144,16 @@ func (j *Job) launch(ctx context.Context, request initwire.Message, body []byte)
 	if err = cmp.Or(err, j.startSyslog()); err != nil {
 		return err
 	}
-	return j.s.send(ctx, request, spools[Stdout], spools[Stderr], memfd)
+	files := []*os.File{spools[Stdout], spools[Stderr], memfd}
+	if exec, isProcess := request.(*initwire.Exec); isProcess && j.Logged {
+		var log *os.File
+		if log, exec.LogPosition, err = j.createLog(); err != nil {
+			return fmt.Errorf("store the job: %w", err)
+		}
+		defer closeFiles(log)
+		files = append(files, log)
+	}
+	return j.s.send(ctx, request, files...)
 }
 
 // create makes the job's directory, and returns the spools for init to write.

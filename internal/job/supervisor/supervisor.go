@@ -3,6 +3,8 @@
 // that init writes in the container's directory:
 //
 //	init.sock
+//	main.log                          the log of the main process, through all its jobs
+//	jobs/ID/log                       the log of another process that has one
 //	jobs/ID/stdout, stderr            the spools
 //	jobs/ID/stdout.sock, stderr.sock  the log sockets, while the job runs
 //	jobs/ID/job.json                  what the next server needs to know
@@ -12,6 +14,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -43,7 +46,8 @@ const (
 	socketName = "init.sock"
 	jobsName   = "jobs"
 	// settleTime bounds Settle, for an init that is stuck.
-	settleTime = 2 * time.Second
+	settleTime        = 2 * time.Second
+	defaultReaderWait = 10 * time.Second
 )
 
 // Options configure a [Supervisor].
@@ -55,6 +59,9 @@ type Options struct {
 	Features compat.Features
 	// OutputLimit bounds the output that a script may keep; 0 is no limit.
 	OutputLimit int64
+	// ReaderWait is how long a process with [Service.AwaitReader] waits for a new
+	// reader. 0 is the default.
+	ReaderWait time.Duration
 	// Rlimits are the configured limits, by name.
 	Rlimits map[string]uint64
 	// SyslogSocket is where tagged jobs log; empty means the system's.
@@ -68,6 +75,9 @@ type Options struct {
 	// OnExit runs before anyone else learns of an exit, also one that happened
 	// while no server ran. Calls may be concurrent.
 	OnExit func(job uint32, exit Exit)
+	// OnChange is told of each new [Job.Status], in order, and of a job's last
+	// before OnExit. It must not wait for init.
+	OnChange func(job uint32, before, after Status)
 	// OnInitExit runs once if init dies or breaks the protocol, before the running
 	// jobs end as lost. It does not start after Close.
 	OnInitExit func()
@@ -123,6 +133,7 @@ func Connect(opts Options) *Supervisor {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
+	opts.ReaderWait = cmp.Or(opts.ReaderWait, defaultReaderWait)
 	s := &Supervisor{
 		opts: opts, ready: make(chan struct{}),
 		jobs: map[uint32]*Job{}, calls: map[uint32]func(syscall.Errno){},

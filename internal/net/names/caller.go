@@ -24,7 +24,9 @@ type caller struct {
 	timeout time.Duration
 }
 
-func newCaller(conn net.Conn, timeout time.Duration) caller { return caller{rpc.NewClient(conn), timeout} }
+func newCaller(conn net.Conn, timeout time.Duration) caller {
+	return caller{rpc.NewClient(conn), timeout}
+}
 
 func (c caller) call(method string, argument any) error {
 	defer time.AfterFunc(c.timeout, c.hangUp).Stop()
