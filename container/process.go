@@ -16,7 +16,14 @@ func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
 		_, err := h.c.machine.Jobs().Exec(ctx, id, supervisor.Process{
 			Request: req, Env: h.c.machine.Image().Env, Dir: h.c.machine.Image().WorkingDir,
-			Accepted: func() error { return h.c.host.provider.UseFeature(feature.Processes) },
+			Log: req.GetLog(),
+			Accepted: func() error {
+				err := h.c.host.provider.UseFeature(feature.Processes)
+				if err == nil && req.GetLog() {
+					err = h.c.host.provider.UseFeature(feature.Logs)
+				}
+				return err
+			},
 		})
 		return err
 	})

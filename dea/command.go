@@ -31,9 +31,15 @@ func (l *launch) startApp(ctx context.Context) error {
 		}
 	}
 	script := l.startScript(command)
-	l.job, err = l.server.Exec(ctx, &proto.ExecRequest{
-		Handle: &l.Handle, Argv: []string{l.shell, "-c", script}, Env: l.variables(), Dir: new(home), DiscardOutput: new(true),
-	})
+	request := &proto.ExecRequest{
+		Handle: &l.Handle, Argv: []string{l.shell, "-c", script}, Env: l.variables(), Dir: new(home),
+		DiscardOutput: new(true), Log: new(true),
+	}
+	l.job, err = l.server.Exec(ctx, request)
+	if errors.Is(err, client.ErrUnsupported) {
+		request.Log = nil
+		l.job, err = l.server.Exec(ctx, request)
+	}
 	if errors.Is(err, client.ErrUnsupported) {
 		l.job, err = l.spawn(ctx, script)
 	}

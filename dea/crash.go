@@ -61,7 +61,11 @@ func (i *Instance) Logs(ctx context.Context, stdout, stderr io.Writer, follow bo
 	if i.job == 0 {
 		return "", nil
 	}
-	exit, info, err := i.follow(ctx, &client.Output{Stdout: stdout, Stderr: stderr, NoWait: !follow, Keep: true})
+	return i.ending(i.follow(ctx, &client.Output{Stdout: stdout, Stderr: stderr, NoWait: !follow, Keep: true}))
+}
+
+// ending says how the app ended, or nothing if it is still running or was stopped.
+func (i *Instance) ending(exit *proto.ExitStatus, info *proto.InfoResponse, err error) (string, error) {
 	if err != nil || stateOf(info, uint64(i.job)) == Stopping || exit == nil && stateOf(info, uint64(i.job)) != Crashed {
 		return "", unlessGone(err)
 	}
@@ -78,17 +82,22 @@ func (i *Instance) follow(ctx context.Context, out *client.Output) (exit *proto.
 	if i.job == 0 {
 		return nil, nil, fault.WrongState.Of(fault.Container).Errorf("%s is still starting", i.Handle)
 	}
-	attach := func() (err error) {
-		if exit, err = i.server.Attach(ctx, i.Handle, i.job, out); err != nil && !errors.Is(err, client.ErrNoSuchJob) {
+	return i.await(ctx, !out.NoWait, func() (*proto.ExitStatus, error) { return i.server.Attach(ctx, i.Handle, i.job, out) })
+}
+
+// await is follow for any request that reads the job's output, and that resumes when repeated.
+func (i *Instance) await(ctx context.Context, waits bool, read func() (*proto.ExitStatus, error)) (exit *proto.ExitStatus, info *proto.InfoResponse, err error) {
+	attempt := func() (err error) {
+		if exit, err = read(); err != nil && !errors.Is(err, client.ErrNoSuchJob) {
 			return err
 		}
 		info, err = i.info(ctx)
 		return err
 	}
-	if out.NoWait {
-		err = attach()
+	if waits {
+		err = persist(ctx, attempt)
 	} else {
-		err = persist(ctx, attach)
+		err = attempt()
 	}
 	return exit, info, err
 }

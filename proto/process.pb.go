@@ -97,6 +97,9 @@ type ExecRequest struct {
 	Rlimits   *ResourceLimits `protobuf:"bytes,9,opt,name=rlimits" json:"rlimits,omitempty"`
 	// Never block for a reader, and keep only the last 3 MiB of each stream.
 	DiscardOutput *bool `protobuf:"varint,100,opt,name=discard_output,json=discardOutput" json:"discard_output,omitempty"`
+	// Also store the output in a log, which Logs reads. The process then waits only
+	// for a reader that is attached, and no reader makes the server forget it.
+	Log           *bool `protobuf:"varint,170,opt,name=log" json:"log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +200,13 @@ func (x *ExecRequest) GetRlimits() *ResourceLimits {
 func (x *ExecRequest) GetDiscardOutput() bool {
 	if x != nil && x.DiscardOutput != nil {
 		return *x.DiscardOutput
+	}
+	return false
+}
+
+func (x *ExecRequest) GetLog() bool {
+	if x != nil && x.Log != nil {
+		return *x.Log
 	}
 	return false
 }
@@ -737,7 +747,7 @@ const file_warden_process_proto_rawDesc = "" +
 	"\x14warden/process.proto\x12\x06warden\x1a\x10warden/job.proto\x1a\x13warden/status.proto\"<\n" +
 	"\fTerminalSize\x12\x12\n" +
 	"\x04rows\x18\x01 \x02(\rR\x04rows\x12\x18\n" +
-	"\acolumns\x18\x02 \x02(\rR\acolumns\"\xb1\x02\n" +
+	"\acolumns\x18\x02 \x02(\rR\acolumns\"\xc4\x02\n" +
 	"\vExecRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x12\n" +
 	"\x04argv\x18\x02 \x03(\tR\x04argv\x12\x10\n" +
@@ -749,7 +759,8 @@ const file_warden_process_proto_rawDesc = "" +
 	"\n" +
 	"timeout_ms\x18\b \x01(\x04R\ttimeoutMs\x120\n" +
 	"\arlimits\x18\t \x01(\v2\x16.warden.ResourceLimitsR\arlimits\x12%\n" +
-	"\x0ediscard_output\x18d \x01(\bR\rdiscardOutput\"%\n" +
+	"\x0ediscard_output\x18d \x01(\bR\rdiscardOutput\x12\x11\n" +
+	"\x03log\x18\xaa\x01 \x01(\bR\x03log\"%\n" +
 	"\fExecResponse\x12\x15\n" +
 	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"\xb5\x01\n" +
 	"\rAttachRequest\x12\x16\n" +

@@ -55,6 +55,9 @@ On a terminal (-t), Ctrl-P Ctrl-Q leaves the command running.`
 	}
 	c.perform = func(ctx context.Context) error {
 		s.resolveTarget(c.Command) // again, for flags that came after the handle
+		if request.GetLog() && !*detach {
+			return usageError(c.Command, errors.New("--log needs --detach; follow the process with 'logs -f'"))
+		}
 		if request.Stdin == nil {
 			request.Stdin = new(!*detach || flags.Changed("interactive"))
 		}

@@ -32,6 +32,8 @@ func (s *session) refine(c *requestCommand) {
 		s.refineExec(c, request)
 	case *proto.AttachRequest:
 		s.refineAttach(c, request)
+	case *proto.LogsRequest:
+		s.refineLogs(c, request)
 	case *proto.RunRequest:
 		c.rest = oneScript
 		c.perform = performing(s.run, request)

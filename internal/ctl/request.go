@@ -99,11 +99,16 @@ func (c *requestCommand) describe(spec requests.Spec, lines []string) {
 	}
 }
 
+// ownFlags are the fields that their command fills in, or gives flags of its own.
+var ownFlags = map[protoreflect.FullName]bool{
+	"warden.LogsRequest.follow": true, "warden.LogsRequest.tail": true, "warden.LogsRequest.since": true, "warden.LogsRequest.position": true,
+}
+
 // bind derives the flags and arguments from the request's fields.
 func (c *requestCommand) bind(args []string, optional string) {
 	fields := slices.DeleteFunc(fieldsOf(c.request.ProtoReflect().Descriptor()), func(field protoreflect.FieldDescriptor) bool {
 		// The client fills these in.
-		return field.Kind() == protoreflect.BytesKind || field.Name() == "end"
+		return field.Kind() == protoreflect.BytesKind || field.Name() == "end" || ownFlags[field.FullName()]
 	})
 	bindFields(c.Flags(), args, "", fields, c.request.ProtoReflect)
 	for _, field := range fields {

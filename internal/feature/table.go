@@ -31,6 +31,8 @@ const (
 	GraceTimeLabels compat.ID = 23
 	OOMKill         compat.ID = 25
 	StopTimeout     compat.ID = 26
+	Supervision     compat.ID = 27
+	Logs            compat.ID = 28
 	Start           compat.ID = 30
 	Keep            compat.ID = 31
 	PrivatePorts    compat.ID = 35
@@ -102,6 +104,8 @@ var table = []declaration{
 	{id: Internet, name: "internet", depot: readOnly, fields: []string{"NetOutRequest.internet", "NetOutRequest.deny",
 		"NetOutRule.internet", "NetOutRule.deny", "NetOutRemoveRequest.internet", "NetOutRemoveRequest.deny"}},
 	{id: FailClosed, name: "fail-closed"},
+	{id: Supervision, name: "supervision", inInit: true},
+	{id: Logs, name: "logs", depot: ignorable, inInit: true, requests: types{proto.Message_Logs}, fields: []string{"ExecRequest.log"}},
 	{id: Start, name: "start", depot: ignorable, requests: types{proto.Message_Start}},
 	{id: Keep, name: "keep", depot: readOnly, fields: []string{"CreateRequest.keep"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
