@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/exchange"
 	"github.com/warden/warden/internal/machine"
@@ -45,7 +46,9 @@ type instance struct {
 	// machine is set once, by Create or recovery, before other requests can come.
 	machine kernelSide
 	record  record
-	oom     oomKills
+	// charge is what the container takes of its owner's quota. It is set like machine.
+	charge *quota.Charge
+	oom    oomKills
 
 	// ending is held for reading while processes are being ended. Start takes it,
 	// so that no earlier Stop can end what runs afterwards.

@@ -27,13 +27,21 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	if err != nil {
 		return err
 	}
+	created := false
+	defer func() { // Deferred, so that it also runs after a panic.
+		if !created {
+			c.charge.Release()
+		}
+	}()
+	if err := c.admit(h.peer.Owner(), req.GetHandle(), &spec); err != nil {
+		return err
+	}
 
 	m, err := c.host.provider.acquire(h.peer.UntilDrain(), spec.machine)
 	if err != nil {
 		return err
 	}
-	created := false
-	defer func() { // Deferred, so that it also runs after a panic.
+	defer func() {
 		if !created {
 			c.warn("delete the snapshot", m.DeleteSnapshot())
 			<-m.Discard()
@@ -41,7 +49,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	}()
 	now := time.Now()
 	c.attach(m, &depot.Snapshot{
-		Allocation: m.Allocation(), Handle: depot.Text(cmp.Or(req.GetHandle(), m.Allocation().ID)), State: depot.State(born),
+		Allocation: m.Allocation(), Handle: depot.Text(cmp.Or(req.GetHandle(), h.peer.Owner().Qualify(m.Allocation().ID))), State: depot.State(born),
 		CreatedAt: now.Unix(), CreatedNanos: int64(now.Nanosecond()), RootfsName: depot.Text(spec.machine.Rootfs), Mounts: spec.recordedMounts,
 		SurvivesOOM: req.GetOnOom() == proto.CreateRequest_KILL,
 	})

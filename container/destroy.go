@@ -39,6 +39,7 @@ func (h hooks) DoDestroy(*proto.DestroyRequest, *proto.DestroyResponse) error {
 		return err
 	}
 	c.endLifetime()
+	c.charge.Release()
 	c.revokeRules()
 	c.machine.Discard()
 	return nil

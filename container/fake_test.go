@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/owner"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/events"
 	"github.com/warden/warden/internal/exchange"
@@ -114,6 +115,7 @@ func (f *fakeMachine) Discard() <-chan struct{} {
 
 type fakePeer struct{ exchange.Peer }
 
+func (fakePeer) Owner() owner.Owner          { return owner.None }
 func (fakePeer) Features() compat.Features   { return feature.All() }
 func (fakePeer) UntilDrain() context.Context { return context.Background() }
 

@@ -10,6 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/events"
@@ -36,6 +38,7 @@ type Host struct {
 	log    *slog.Logger
 	events *events.Broker
 	table  *dispatch.Table[hooks]
+	quotas *quota.Ledger
 
 	machines *machine.Host
 	// provider is the part of machines that hooks may use.
@@ -63,7 +66,11 @@ func newHost(o Options) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table}, errors.Join(publishStateChanges(table), announceWrites(table))
+	h := &Host{config: o.Config, log: o.Log, events: o.Events, table: table}
+	if owners := o.Config.Owners; owners != nil {
+		h.quotas = quota.NewLedger(owners.QuotaOf)
+	}
+	return h, errors.Join(publishStateChanges(table), announceWrites(table))
 }
 
 // New returns a container that is born and waits for its Create request.
@@ -88,6 +95,8 @@ func (h *Host) Recover(ctx context.Context) ([]Container, error) {
 		containers[i] = h.New()
 		c := containers[i].c
 		c.attach(r.Machine, r.Snapshot)
+		c.charge = h.quotas.Open(owner.Of(c.handle()))
+		c.charge.Set(promised(r.Snapshot.Settings))
 		if h.ReadOnly() == nil {
 			h.living.Store(c, nil)
 			group.Go(func() error { c.resume(r); return nil })

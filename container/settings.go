@@ -25,6 +25,10 @@ func (c *instance) change(modify func(*depot.Settings)) error {
 	if err := c.machine.Check(old, next); err != nil {
 		return err
 	}
+	if err := c.charge.Raise(promised(next)); err != nil {
+		return err
+	}
+	defer func() { c.charge.Set(promised(c.snapshot().Settings)) }()
 	if err := c.record.commit(setSettings(next)); err != nil {
 		return err
 	}

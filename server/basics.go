@@ -15,7 +15,7 @@ func (hooks) DoEcho(req *proto.EchoRequest, res *proto.EchoResponse) error {
 
 // DoList returns the handles, oldest first.
 func (h hooks) DoList(req *proto.ListRequest, res *proto.ListResponse) error {
-	for _, c := range h.server.registry.containers() {
+	for _, c := range h.containers() {
 		if c.Matches(req.GetLabels()) {
 			res.Handles = append(res.Handles, c.Handle())
 		}

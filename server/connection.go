@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
@@ -31,7 +33,10 @@ type connection struct {
 	server *Server
 	conn   net.Conn
 	// socket is nil if the connection is not a plain socket, as with TLS.
-	socket  syscall.RawConn
+	socket syscall.RawConn
+	// owner and charge are set, before the first request, on the restricted socket.
+	owner   owner.Owner
+	charge  *quota.Charge
 	account *account
 	input   *input
 	// open ends when we have hung up. Until then, requests that have arrived are served.
@@ -71,6 +76,7 @@ func (c *connection) serve() {
 	defer func() {
 		c.hangUp()
 		c.account.close()
+		c.charge.Release()
 		c.server.registry.disconnect(c)
 		c.server.descriptors.Fill()
 	}()

@@ -19,8 +19,8 @@ import (
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/dispatch"
-	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/requests"
 	"github.com/warden/warden/proto"
 )
 
@@ -132,7 +132,7 @@ func envelope(t *testing.T, req proto.Payload) *proto.Message {
 
 func destroyAll(s *Server, doomed func(handle string) bool) {
 	for _, handle := range s.Handles() {
-		if c := newConnection(s, &recorder{}); doomed(handle) && s.registry.connect(c) {
+		if c := newConnection(s, &recorder{}); doomed(handle) && s.registry.connect(c) == nil {
 			_, _ = s.route(&request{connection: c}, requests.Of(proto.Message_Destroy), &proto.DestroyRequest{Handle: &handle}, nil)
 			s.registry.disconnect(c)
 		}

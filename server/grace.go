@@ -1,8 +1,11 @@
 package server
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -18,7 +21,7 @@ const (
 )
 
 // references are the containers that a connection keeps from being reaped:
-// those that arrived before it, and those that it named.
+// those that it sees and that arrived before it, and those that it named.
 type references struct {
 	arrival uint64
 	role    role
@@ -33,16 +36,20 @@ func (c *references) refer(e *entry) {
 }
 
 // connect registers a connection, unless there are too many.
-func (r *registry) connect(c *connection) bool {
+func (r *registry) connect(c *connection) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if len(r.connections) >= maxConnections {
-		return false
+	limit := maxConnections
+	if c.restricted() {
+		limit = maxOwnersConnections
+	}
+	if len(r.connections) >= limit {
+		return fault.Exhausted.New(fmt.Sprintf("too many connections: the limit is %d", limit), "close idle connections, or reuse them")
 	}
 	r.arrivals++
 	c.references = references{arrival: r.arrivals, named: map[*entry]bool{}}
 	r.connections[c] = true
-	return true
+	return nil
 }
 
 // classify takes in the kind of a connection's request.
@@ -69,7 +76,7 @@ func (r *registry) disconnect(c *connection) {
 		if c.named[e] {
 			e.namers--
 		}
-		if c.named[e] || e.arrival < c.arrival {
+		if c.named[e] || e.arrival < c.arrival && (!c.restricted() || c.owner == e.owner) {
 			e.released = now
 		}
 	}
@@ -89,17 +96,17 @@ func (r *registry) review() {
 	if r.reaper == nil {
 		return
 	}
-	var newest uint64
+	newest := map[owner.Owner]uint64{}
 	for c := range r.connections {
 		if c.role != observer {
-			newest = max(newest, c.arrival)
+			newest[c.owner] = max(newest[c.owner], c.arrival)
 		}
 	}
 	var soonest time.Duration
 	now := time.Now()
 	for _, e := range r.entries {
 		grace, mortal := e.GraceTime()
-		if !mortal || e.reaping || e.namers > 0 || e.arrival < newest {
+		if !mortal || e.reaping || e.namers > 0 || e.arrival < max(newest[owner.None], newest[e.owner]) {
 			continue
 		}
 		if left := grace - now.Sub(e.released); left <= 0 {

@@ -1,6 +1,9 @@
 package server
 
 import (
+	"slices"
+
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -31,11 +34,19 @@ func (h hooks) DoListImages(_ *proto.ListImagesRequest, res *proto.ListImagesRes
 	if err := h.server.host.ReadOnly(); err != nil {
 		return err // The feature that this server lacks may have changed the store.
 	}
-	res.Images, err = h.server.host.Images(h.server.registry.containers())
+	res.Images, err = h.server.host.Images(h.containers())
+	if client := h.peer.client(); h.peer.restricted() {
+		res.Images = slices.DeleteFunc(res.Images, func(i *proto.Image) bool {
+			return !client.Owns(i.GetReference()) && !client.Offered(i.GetReference())
+		})
+	}
 	return err
 }
 
 // DoRemoveImage deletes an image that no container stands on.
 func (h hooks) DoRemoveImage(req *proto.RemoveImageRequest, _ *proto.RemoveImageResponse) error {
+	if h.peer.restricted() && !h.peer.client().Owns(req.GetReference()) {
+		return fault.Denied.Of(fault.Image).Errorf("%.200q is offered to all users, so only root can remove it", req.GetReference())
+	}
 	return h.server.host.RemoveImage(req.GetReference())
 }

@@ -44,8 +44,16 @@ func (x *request) begin(req proto.Payload) {
 		return
 	}
 	deadline := time.Now().Add(orderPatience)
-	waitWhile(time.Now().Add(backlogPatience), x.server.socket.hasNewClient)
+	// Only the requests of the same owner count, so that one cannot hold up another.
+	socket := x.server.restricted
+	if !x.restricted() {
+		socket = x.server.socket
+	}
+	waitWhile(time.Now().Add(backlogPatience), socket.hasNewClient)
 	for _, other := range x.server.registry.openConnections() {
+		if other.owner != x.owner {
+			continue
+		}
 		begun := other.begun.Load()
 		waitWhile(deadline, func() bool { return other.begun.Load() == begun && other.isAboutToBegin() })
 		if theirs := other.turn.Load(); theirs != nil && theirs.handle == t.handle {

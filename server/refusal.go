@@ -1,7 +1,9 @@
 package server
 
 import (
+	"cmp"
 	"errors"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -47,5 +49,11 @@ func classOf(err error) fault.Class {
 }
 
 func (c *connection) errorResponse(err error) *proto.ErrorResponse {
-	return errorResponse(err, c.greeting.Load().features)
+	res := errorResponse(err, c.greeting.Load().features)
+	if c.restricted() {
+		for _, text := range []*string{res.Message, cmp.Or(res.Data, new(string))} {
+			*text = strings.ReplaceAll(*text, string(c.owner), "")
+		}
+	}
+	return res
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/container"
+	"github.com/warden/warden/internal/access/owner"
 	"github.com/warden/warden/internal/events"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -20,6 +21,7 @@ var errUnknownHandle = fault.NotFound.Of(fault.Container).New("unknown handle",
 // An entry is a container in the registry.
 type entry struct {
 	container.Container
+	owner owner.Owner
 	// arrival orders containers and connections in one sequence.
 	arrival uint64
 	// namers counts the open connections that have named the container.
@@ -67,7 +69,7 @@ func (r *registry) adopt(containers []container.Container, reap bool) {
 
 func (r *registry) insert(c container.Container) *entry {
 	r.arrivals++
-	e := &entry{Container: c, arrival: r.arrivals, released: time.Now()}
+	e := &entry{Container: c, owner: owner.Of(c.Handle()), arrival: r.arrivals, released: time.Now()}
 	r.entries[c.Handle()] = e
 	return e
 }

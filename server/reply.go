@@ -81,6 +81,9 @@ func (c *connection) beginFrame(p proto.Payload, extra int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.restricted() {
+		p = c.client().Present(p)
+	}
 	head := frame.AppendHead(c.buffer[:0], int32(t), protobuf.Size(p)+extra)
 	return protobuf.MarshalOptions{UseCachedSize: true}.MarshalAppend(head, p)
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/owner"
 	"github.com/warden/warden/internal/exchange"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -25,6 +26,7 @@ var errDraining = fault.Unavailable.New("the server is shutting down", "send the
 var _ exchange.Peer = (*request)(nil)
 
 func (x *request) Features() compat.Features  { return x.greeting.Load().features }
+func (x *request) Owner() owner.Owner         { return x.owner }
 func (x *request) Context() context.Context   { return x.ctx }
 func (x *request) Send(p proto.Payload) error { return x.write(p) }
 
@@ -54,7 +56,7 @@ func (x *request) Next() (proto.Payload, error) {
 		x.last.Store(true)
 		return nil, err
 	}
-	return decode(message)
+	return x.read(message)
 }
 
 func (x *request) Append(field protowire.Number, content *io.SectionReader) {

@@ -28,7 +28,7 @@ type hooks struct {
 
 func (s *Server) handle(x *request, message *proto.Message) (proto.Payload, error) {
 	began := time.Now()
-	req, err := decode(message)
+	req, err := x.read(message)
 	if err != nil {
 		s.metrics.observe(0, began, err)
 		return nil, err

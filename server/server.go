@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/warden/warden/compat"
@@ -52,7 +53,9 @@ type Server struct {
 	descriptors fdreserve.Reserve
 	metrics     *metrics
 	budget      *budget
-	socket      *watchedListener
+	// socket is the main one, and restricted is nil unless it is configured.
+	socket, restricted *watchedListener
+	refusing           atomic.Int32
 
 	// draining ends when the drain begins.
 	draining   context.Context
@@ -79,11 +82,13 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	s.descriptors.Fill()
 
 	// All that can refuse comes before Recover, the first step to change anything.
-	unlock, err := lockSocket(s.config.Server.Socket)
-	if err != nil {
-		return nil, err
+	for _, path := range s.socketPaths() {
+		unlock, err := lockSocket(path)
+		if err != nil {
+			return nil, err
+		}
+		s.closers = append(s.closers, unlock)
 	}
-	s.closers = append(s.closers, unlock)
 	s.host, err = container.Open(container.Options{Config: s.config, Log: s.log, Events: &s.events, Spare: &s.descriptors, InitPath: options.InitPath})
 	if err != nil {
 		return nil, err
@@ -104,14 +109,9 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 		return nil, err
 	}
 	s.registry.adopt(recovered, s.host.ReadOnly() == nil)
-	socket, err := listenSocket(s.config.Server.Socket, s.config.Server.SocketMode)
-	if err != nil {
+	if err := s.serveSockets(); err != nil {
 		return nil, err
 	}
-	if s.socket, err = watchListener(socket.(*net.UnixListener)); err != nil {
-		return nil, err
-	}
-	s.Serve(s.socket)
 	if health != nil {
 		s.serveHealth(health)
 	}
@@ -145,8 +145,12 @@ func (s *Server) checkHooks() error {
 // Serve accepts connections from one more listener, in the background, until
 // the drain closes it.
 func (s *Server) Serve(listener net.Listener) {
+	s.serve(listener, func(*connection) error { return nil })
+}
+
+func (s *Server) serve(listener net.Listener, prepare admission) {
 	context.AfterFunc(s.draining, func() { _ = listener.Close() })
-	s.busy.Go(func() { s.accept(listener) })
+	s.busy.Go(func() { s.accept(listener, prepare) })
 }
 
 // Capacity says what the host has and how much of it is promised.

@@ -17,6 +17,42 @@ import (
 
 const maxConnections = 4096
 
+// maxRefusing bounds the descriptors that a flood of refused clients can hold.
+const maxRefusing = 256
+
+func (s *Server) socketPaths() []string {
+	if owners := s.config.Owners; owners != nil {
+		return []string{s.config.Server.Socket, owners.Socket}
+	}
+	return []string{s.config.Server.Socket}
+}
+
+// serveSockets serves the main socket last, since clients take it as the sign of a start.
+func (s *Server) serveSockets() (err error) {
+	if owners := s.config.Owners; owners != nil {
+		if s.restricted, err = listenWatched(owners.Socket, owners.SocketMode); err != nil {
+			return err
+		}
+		s.serve(s.restricted, s.identify)
+	}
+	if s.socket, err = listenWatched(s.config.Server.Socket, s.config.Server.SocketMode); err == nil {
+		s.Serve(s.socket)
+	}
+	return err
+}
+
+// listenWatched returns a socket whose backlog the order of requests takes into account.
+func listenWatched(path string, mode fs.FileMode) (*watchedListener, error) {
+	socket, err := listenSocket(path, mode)
+	if err != nil {
+		return nil, err
+	}
+	return watchListener(socket.(*net.UnixListener))
+}
+
+// An admission prepares a new connection for its listener's kind of client, or refuses it.
+type admission func(*connection) error
+
 // listenSocket replaces a stale socket. The caller has locked the path.
 func listenSocket(path string, mode fs.FileMode) (net.Listener, error) {
 	if err := clearSocketPath(path); err != nil {
@@ -44,12 +80,12 @@ func listenSocket(path string, mode fs.FileMode) (net.Listener, error) {
 	return listener, err
 }
 
-func (s *Server) accept(listener net.Listener) {
+func (s *Server) accept(listener net.Listener, prepare admission) {
 	for {
 		conn, err := listener.Accept()
 		switch {
 		case err == nil:
-			s.admit(conn)
+			s.admit(conn, prepare)
 		case errors.Is(err, net.ErrClosed):
 			return
 		case isOutOfDescriptors(err) && s.descriptors.Yield():
@@ -67,19 +103,32 @@ func isOutOfDescriptors(err error) bool {
 	return errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE)
 }
 
-func (s *Server) admit(conn net.Conn) {
+func (s *Server) admit(conn net.Conn, prepare admission) {
 	if err := s.descriptors.Check(); err != nil {
 		s.refuse(conn, err) // not in the background, where many would add up
 		return
 	}
 	c := newConnection(s, conn)
-	if s.registry.connect(c) {
+	err := prepare(c)
+	if err == nil {
+		err = s.registry.connect(c)
+	}
+	if err == nil {
 		s.busy.Go(c.serve)
 		return
 	}
 	c.shutDown()
 	c.account.close()
-	go s.refuse(conn, fault.Exhausted.New(fmt.Sprintf("too many connections: the limit is %d", maxConnections), "close idle connections, or reuse them"))
+	c.charge.Release()
+	if s.refusing.Add(1) > maxRefusing {
+		s.refusing.Add(-1)
+		_ = conn.Close()
+		return
+	}
+	go func() {
+		defer s.refusing.Add(-1)
+		s.refuse(conn, err)
+	}()
 }
 
 // refuseOne tells a waiting client why it cannot be served. Accept reports a

@@ -35,7 +35,7 @@ func (h hooks) DoBulkInfo(req *proto.BulkInfoRequest, res *proto.BulkInfoRespons
 		}
 	}
 	if len(req.GetHandles()) == 0 {
-		for _, c := range h.server.registry.containers() {
+		for _, c := range h.containers() {
 			describe(c)
 		}
 	}
@@ -54,15 +54,22 @@ func (h hooks) DoBulkInfo(req *proto.BulkInfoRequest, res *proto.BulkInfoRespons
 	return nil
 }
 
-// DoCapacity says what the host has and how much of it is promised.
+// DoCapacity says what the host has and how much of it is promised. To an owner, it
+// says that of the owner's quota.
 func (h hooks) DoCapacity(_ *proto.CapacityRequest, res *proto.CapacityResponse) error {
-	protobuf.Merge(res, h.server.Capacity())
+	if h.peer.restricted() {
+		protobuf.Merge(res, h.server.host.QuotaCapacity(h.peer.owner))
+	} else {
+		protobuf.Merge(res, h.server.Capacity())
+	}
 	return nil
 }
 
 // DoEvents sends events until the connection closes.
 func (h hooks) DoEvents(req *proto.EventsRequest, _ *proto.EventsResponse) error {
-	subscription := h.server.events.Subscribe(req.Handle)
+	subscription := h.server.events.Subscribe(func(handle string) bool {
+		return h.peer.owner.Sees(handle) && (req.Handle == nil || handle == req.GetHandle())
+	})
 	defer subscription.Close()
 	ctx := h.peer.Wait()
 	for batch := []*proto.EventsResponse{{}}; ; {

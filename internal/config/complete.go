@@ -31,6 +31,7 @@ func (r *reader) complete(ephemeral Range) {
 	r.completePorts(ephemeral)
 	r.completeUsers()
 	r.completeFleet()
+	r.completeOwners()
 }
 
 func (r *reader) has(key string) bool { return r.lines[key] > 0 }

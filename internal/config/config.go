@@ -21,6 +21,8 @@ type Config struct {
 	HealthPort uint16
 	// Fleet is nil for a server that stands alone.
 	Fleet *Fleet
+	// Owners is nil for a server without a restricted socket.
+	Owners *Owners
 }
 
 // Server holds the keys under "server". Its paths are absolute or empty.

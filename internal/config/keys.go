@@ -32,6 +32,8 @@ type draft struct {
 	Config
 	poolNetwork netip.Prefix
 	fleet       Fleet
+	owners      Owners
+	users       *yaml.Node
 }
 
 // keys returns every key of the file with the setter that stores it in d.
@@ -89,6 +91,7 @@ func (d *draft) keys() map[string]setter {
 			return err
 		}
 	}
+	d.addOwnerKeys(keys)
 	return keys
 }
 

@@ -62,7 +62,7 @@ type reader struct {
 }
 
 func parse(file string, text []byte, ephemeral Range) (*Config, []string, error) {
-	r := &reader{file: file, draft: draft{Config: defaults()}, lines: map[string]int{}}
+	r := &reader{file: file, draft: draft{Config: defaults(), owners: defaultOwners()}, lines: map[string]int{}}
 	r.keys = r.draft.keys()
 
 	documents := yaml.NewDecoder(bytes.NewReader(text))

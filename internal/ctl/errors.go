@@ -95,7 +95,7 @@ func (s *session) advice(err error) string {
 	}
 	switch unreachable := errors.Is(err, client.ErrUnreachable) && s.fleetURL == ""; {
 	case unreachable && errors.Is(err, fs.ErrPermission):
-		return "run as root, or widen server.unix_domain_permissions in the server's config"
+		return "run as root, or set server.restricted_socket to " + usualRestrictedSocket + " in the server's config"
 	case unreachable:
 		return "start wardend, or name its socket with --socket or WARDEN_SOCKET"
 	}

@@ -18,6 +18,8 @@ import (
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/version"
+
+	"golang.org/x/sys/unix"
 )
 
 // Main runs wardenctl with the arguments after its name and returns its exit status.
@@ -165,8 +167,19 @@ func (s *session) resolveTarget(cmd *cobra.Command) {
 	if flags.Changed("socket") && !flags.Changed("fleet") {
 		s.fleetURL = ""
 	}
-	s.socket = cmp.Or(s.socket, os.Getenv("WARDEN_SOCKET"), client.DefaultSocket)
+	s.socket = cmp.Or(s.socket, os.Getenv("WARDEN_SOCKET"), defaultSocket())
 	s.tlsDir = cmp.Or(s.tlsDir, os.Getenv("WARDEN_TLS_DIR"))
+}
+
+// usualRestrictedSocket is the value of server.restricted_socket that needs no flag.
+const usualRestrictedSocket = "/run/warden-restricted.sock"
+
+// defaultSocket returns the main socket, unless this user can use only the restricted one.
+func defaultSocket() string {
+	if unix.Access(client.DefaultSocket, unix.W_OK) != nil && os.Geteuid() != 0 && unix.Access(usualRestrictedSocket, unix.W_OK) == nil {
+		return usualRestrictedSocket
+	}
+	return client.DefaultSocket
 }
 
 // commandIndex returns where the command's name stands in args, or -1.

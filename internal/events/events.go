@@ -25,14 +25,14 @@ type Broker struct {
 // A Subscription yields events in order.
 type Subscription struct {
 	broker *Broker
-	handle *string
+	wants  func(handle string) bool
 	queue  []Event
 	wake   chan struct{}
 }
 
-// Subscribe starts to collect the events of one handle, or with nil of all.
-func (b *Broker) Subscribe(handle *string) *Subscription {
-	s := &Subscription{broker: b, handle: handle, wake: make(chan struct{}, 1)}
+// Subscribe starts to collect the events of the handles that it wants.
+func (b *Broker) Subscribe(wants func(handle string) bool) *Subscription {
+	s := &Subscription{broker: b, wants: wants, wake: make(chan struct{}, 1)}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.subscribers == nil {
@@ -48,7 +48,7 @@ func (b *Broker) Publish(event Event) {
 	defer b.mu.Unlock()
 	event.Time = new(time.Now().UnixNano())
 	for s := range b.subscribers {
-		if s.handle == nil || *s.handle == event.GetHandle() {
+		if s.wants(event.GetHandle()) {
 			s.push(event)
 		}
 	}

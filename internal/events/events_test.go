@@ -14,7 +14,7 @@ import (
 func TestEveryEventIsDeliveredOrCounted(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var broker events.Broker
-		subscription := broker.Subscribe(new("mine"))
+		subscription := broker.Subscribe(func(handle string) bool { return handle == "mine" })
 		defer subscription.Close()
 		var published, accounted uint32
 		burst := rapid.OneOf(rapid.IntRange(1, 5), rapid.IntRange(events.Backlog-2, events.Backlog+5))

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/owner"
 	"github.com/warden/warden/proto"
 )
 
@@ -17,6 +18,8 @@ import (
 type Peer interface {
 	// Features returns what the client and the server both speak.
 	Features() compat.Features
+	// Owner returns who the client is, or None if it is trusted with the host.
+	Owner() owner.Owner
 	// Context ends when the client hangs up.
 	Context() context.Context
 	// Wait is Context for a request that may last for ever. From this call on,

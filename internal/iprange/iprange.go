@@ -34,6 +34,9 @@ func Of(p netip.Prefix) Range {
 // Contains reports whether a is in r.
 func (r Range) Contains(a netip.Addr) bool { return !a.Less(r.First) && !r.Last.Less(a) }
 
+// Overlaps reports whether an address is in both ranges.
+func (r Range) Overlaps(other Range) bool { return r.Contains(other.First) || other.Contains(r.First) }
+
 // Prefix is the inverse of [Of]. It reports false if r is not exactly a prefix.
 func (r Range) Prefix() (netip.Prefix, bool) {
 	p := netip.PrefixFrom(r.First, bits.LeadingZeros32(Number(r.First)^Number(r.Last)))

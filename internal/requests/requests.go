@@ -52,6 +52,8 @@ type Spec struct {
 	DataFields []protowire.Number
 
 	ReadOnly, Observer, Handshake, Reserves, Frequent, EndsJobs bool
+	// Restricted means that the restricted socket takes it. See [RequestRule] for its fields.
+	Restricted bool
 }
 
 // Of returns the spec of a type, or the zero Spec if the type is not a request.
@@ -105,6 +107,7 @@ func derive(t proto.Message_Type) (Spec, error) {
 		Stream: traits.GetStream(), ReadOnly: traits.GetReadOnly(), Observer: traits.GetObserver(),
 		Handshake: traits.GetHandshake(), Reserves: traits.GetReserves(), Frequent: traits.GetFrequent(), EndsJobs: traits.GetEndsJobs(),
 	}
+	_, spec.Restricted = restricted[message.Name()]
 	switch handle := message.Fields().ByName("handle"); {
 	case handle != nil && handle.Cardinality() == protoreflect.Required:
 		spec.Target = Container

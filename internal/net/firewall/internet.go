@@ -19,6 +19,9 @@ var notInternet = []netip.Prefix{
 	netip.MustParsePrefix("224.0.0.0/4"),    // multicast
 }
 
+// NotInternet returns the ranges that a rule for the internet leaves shut on any host.
+func NotInternet() []netip.Prefix { return slices.Clone(notInternet) }
+
 // OnInternet reports whether a rule for the internet opens a, provided that a
 // is neither the host's nor in the pool.
 func OnInternet(a netip.Addr) bool {
