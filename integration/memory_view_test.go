@@ -51,8 +51,13 @@ func TestMemoryViewLeavesBindMountsAlone(t *testing.T) {
 	rootfsExpect(t, c.Run(`cat /proc/meminfo; df -k --output=size /dev/shm | tail -1 | tr -d ' '`), "mine\n8192")
 }
 
-// Init, the namespaces, the shell and dd need the rest, how much depending on the kernel.
+// Init and the namespaces take 1 MiB of the limit, and the shell and dd less than 2.
 func TestMemoryViewSharedMemoryFillsTheLimit(t *testing.T) {
-	c := harness.Start(t).Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(32 * limitsMiB))}})
-	rootfsExpect(t, c.Run(`dd if=/dev/zero of=/dev/shm/file bs=1M count=26`), "")
+	h := harness.Start(t)
+	c := h.Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(32 * limitsMiB))}})
+	rootfsExpect(t, c.Run(`dd if=/dev/zero of=/dev/shm/file bs=1M count=29`), "")
+
+	const hugePages = `grep THP_enabled /proc/self/status`
+	rootfsExpect(t, c.Run(hugePages), strings.TrimSpace(h.Sh(hugePages)))
+	rootfsExpect(t, c.Run(`awk '/^THP_enabled/ {print $2}' /proc/1/status`), "0")
 }

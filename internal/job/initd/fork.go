@@ -136,6 +136,8 @@ func (c *child) exec() (initwire.Step, unix.Errno) {
 		// If the host has set a lower limit, the timeout reaches only the job's group.
 		_ = call(unix.SYS_PRLIMIT64, 0, unix.RLIMIT_RTTIME, uintptr(unsafe.Pointer(&c.marker)), 0)
 	}
+	// Init was started without huge pages, to keep it small. Jobs get the host's policy.
+	_ = call(unix.SYS_PRCTL, unix.PR_SET_THP_DISABLE, 0, 0, 0)
 	// Only init may read the memory of any process. The exec takes the
 	// capability from a privileged job once it has left the bounding set.
 	if errno := call(unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, unix.CAP_SYS_PTRACE, 0, 0); errno != 0 {
