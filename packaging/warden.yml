@@ -10,6 +10,9 @@ server:
   #unix_domain_path: /tmp/warden.sock
   #unix_domain_permissions: 0755
 
+  # Example. A socket for all other users, who get the quotas under "owners".
+  #restricted_socket: /run/warden-restricted.sock
+
   # Where containers keep their files. All users must be able to enter it.
   #container_depot_path: /var/lib/warden
 
@@ -61,6 +64,17 @@ user:
   # Each container takes one of these uids. No user of the host may have one.
   #pool_start_uid: 10000
   #pool_size: 1024
+
+owners:
+  # Example. The images that the clients of the restricted socket may use.
+  #images:
+  #  - docker://debian
+
+  # What each of them may have; see owners.md.
+  #quota:
+  #  containers: 16
+  #  memory: 8G
+  #  disk: 64G
 
 health_check_server:
   # GET / on 127.0.0.1 answers 200; port 0 turns that off.
