@@ -60,6 +60,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	if spec.settings.Mappings, err = c.takePorts(spec.ports); err != nil {
 		return err
 	}
+	spec.settings.MemberNames = memberNames(spec.settings.Groups, c.handle(), spec.aliases)
 	if err := c.change(func(s *depot.Settings) { *s = spec.settings }); err != nil {
 		return err
 	}
@@ -84,6 +85,7 @@ type createSpec struct {
 	machine  machine.Spec
 	mounts   []sandbox.Mount
 	ports    []netin.Mapping
+	aliases  []string
 	settings depot.Settings
 	// recordedMounts is nil on a server that never boots a container again.
 	recordedMounts []depot.Mount
@@ -109,6 +111,9 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 		return spec, err
 	}
 	if spec.settings.Egress, err = parseNetOut(req.GetNetOut()); err != nil {
+		return spec, err
+	}
+	if spec.settings.Groups, spec.aliases, err = parseGroups(req); err != nil {
 		return spec, err
 	}
 	if spec.machine.Address, err = parseNetwork(req.GetNetwork()); err != nil {

@@ -34,6 +34,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.NetOutRules) {
 		info.NetOut = rulesToWire(c.snapshot().Egress)
 	}
+	if s := c.snapshot(); features.Has(feature.Groups) && len(s.MemberNames) > 0 {
+		info.Groups, info.Aliases = s.Groups, s.MemberNames[1:]
+	}
 	if features.Has(feature.ContainerIDs) {
 		info.ContainerId = new(c.exported.ID)
 	}

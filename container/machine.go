@@ -67,6 +67,7 @@ type machineBoot interface {
 	Reset() error
 	Boot(*depot.Snapshot) error
 	TakeBaseline() (depot.Baseline, error)
+	ResumeNames(depot.Settings) error
 }
 
 // A provider is what the hooks need of a [machine.Host].

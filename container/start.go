@@ -101,6 +101,9 @@ func (c *instance) activate(also edit) error {
 	if err != nil {
 		return err
 	}
+	if err := c.machine.ResumeNames(c.snapshot().Settings); err != nil {
+		return err
+	}
 	if err := c.record.commit(func(s *depot.Snapshot) error {
 		s.NeedsBoot, s.Baseline, s.OOMKills = false, baseline, 0
 		return also(s)

@@ -47,6 +47,9 @@ type App struct {
 	Limits *proto.Limits
 	// Egress opens outbound traffic. The agent fills in the handle.
 	Egress []*proto.NetOutRequest
+	// Groups are those that the instance joins. Their members resolve it by its
+	// handle, and all of the app's instances by Name.
+	Groups []string
 
 	// HealthTimeout is how long the app has to become healthy; 0 is a minute.
 	HealthTimeout time.Duration
@@ -120,6 +123,9 @@ func (app *App) createRequest() *proto.CreateRequest {
 		GraceTime: new(uint32(startGrace.Seconds())),
 		Mappings:  []*proto.PortMapping{{}, {}}, // the app's, then the console's
 		Labels:    []*proto.Label{label(nameLabel, app.Name), label(indexLabel, strconv.Itoa(app.Index))},
+	}
+	if len(app.Groups) > 0 {
+		request.Groups, request.Aliases = app.Groups, []string{app.Name}
 	}
 	if app.Rootfs != "" {
 		request.Rootfs = &app.Rootfs

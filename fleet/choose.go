@@ -13,8 +13,8 @@ import (
 // beyond its limit, so that those without one weigh something too.
 const containerOverhead = 64 << 20
 
-// A group counts related containers by host. Client.placing guards it.
-type group map[string]int
+// A spread counts related containers by host. Client.placing guards it.
+type spread map[string]int
 
 // room returns how many more containers of this size fit on a host. It is
 // negative where memory is overcommitted.
@@ -27,7 +27,7 @@ func freeSlots(h records.Candidate) int64 { return int64(h.MaxContainers) - int6
 
 // choose returns the best host for a container. Like a single server, a fleet
 // lets memory be overcommitted: only a cordon or a full pool rules a host out.
-func choose(up []records.Candidate, need records.Reservation, siblings group) (records.Candidate, error) {
+func choose(up []records.Candidate, need records.Reservation, siblings spread) (records.Candidate, error) {
 	var open []records.Candidate
 	cordoned := 0
 	for _, h := range up {

@@ -25,7 +25,7 @@ func TestChoose(t *testing.T) {
 	cordoned.Cordoned = true
 	for name, c := range map[string]struct {
 		hosts    hosts
-		siblings group
+		siblings spread
 		want     string
 	}{
 		"more memory":           {hosts{candidate("a", 8*gib, 0, 0, 1024), candidate("b", 64*gib, 8*gib, 9, 1024)}, nil, "b"},
@@ -34,8 +34,8 @@ func TestChoose(t *testing.T) {
 		"a pool nearly used up": {hosts{candidate("a", 64*gib, 0, 3, 4), candidate("b", 8*gib, 0, 3, 1024)}, nil, "b"},
 		"least overcommitted":   {hosts{candidate("a", gib, 1<<64-1, 1, 9), candidate("b", gib, 2*gib, 1, 9)}, nil, "b"},
 		"not the cordoned":      {hosts{cordoned, candidate("b", gib, 0, 0, 1)}, nil, "b"},
-		"fewer siblings":        {hosts{candidate("a", 64*gib, 0, 1, 99), candidate("b", 8*gib, 0, 0, 99)}, group{"a": 1}, "b"},
-		"room before siblings":  {hosts{candidate("a", gib, gib, 1, 99), candidate("b", 8*gib, 0, 1, 99)}, group{"b": 1}, "b"},
+		"fewer siblings":        {hosts{candidate("a", 64*gib, 0, 1, 99), candidate("b", 8*gib, 0, 0, 99)}, spread{"a": 1}, "b"},
+		"room before siblings":  {hosts{candidate("a", gib, gib, 1, 99), candidate("b", 8*gib, 0, 1, 99)}, spread{"b": 1}, "b"},
 		"none":                  {hosts{cordoned, candidate("b", gib, 0, 1, 1)}, nil, "no host can take a container: 1 cordoned, 1 full"},
 	} {
 		best, err := choose(c.hosts, records.Reservation{MemoryBytes: gib}, c.siblings)
@@ -48,7 +48,7 @@ func TestChoose(t *testing.T) {
 func TestSiblingsSpreadEvenlyOverUnequalHosts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var hosts []records.Candidate
-		siblings := group{}
+		siblings := spread{}
 		for i, memory := range rapid.SliceOfN(rapid.Uint64Range(8, 512), 1, 8).Draw(t, "memory") {
 			hosts = append(hosts, candidate(fmt.Sprint(i), memory*gib, 0, rapid.Uint32Max(50).Draw(t, "containers"), 1024))
 			siblings[fmt.Sprint(i)] = 0

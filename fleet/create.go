@@ -16,6 +16,7 @@ import (
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fleet/records"
+	"github.com/warden/warden/internal/net/hostname"
 	"github.com/warden/warden/proto"
 )
 
@@ -34,24 +35,26 @@ const (
 // up and not cordoned. Its handle, which the client makes up if the request has
 // none, is unique in the fleet. Paths in the request are the host's.
 //
+// A member of a group goes to the host that has the group's other members.
+//
 // If a host refuses for a reason of its own, such as a full disk, the next best
 // is asked. If the connection breaks or ctx ends, the container may exist all
 // the same. It is then listed like any other.
 func (c *Client) Create(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
-	return c.create(ctx, request, group{})
+	return c.create(ctx, request, spread{})
 }
 
 // Spread returns a [Client.Create] for containers that should not fail
 // together, such as the instances of an app. Each goes to a host that has the
 // fewest of them, as long as it has room. The function is safe for concurrent use.
 func (c *Client) Spread() func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error) {
-	siblings := group{}
+	siblings := spread{}
 	return func(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
 		return c.create(ctx, request, siblings)
 	}
 }
 
-func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings group) (*proto.CreateResponse, error) {
+func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings spread) (*proto.CreateResponse, error) {
 	named := request.GetHandle() != ""
 	switch handle := request.GetHandle(); {
 	case len(handle) > maxHandle:
@@ -125,25 +128,36 @@ func (c *Client) requireFree(ctx context.Context, handle string) error {
 
 // place chooses a host and claims the request's handle for it. named says that
 // the caller chose the handle, so that another container may have it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings group, failed []string) (Host, *records.Claim, error) {
+func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, failed []string) (Host, *records.Claim, error) {
 	select {
 	case c.placing <- struct{}{}:
 		defer func() { <-c.placing }()
 	case <-ctx.Done():
 		return Host{}, nil, ctx.Err()
 	}
-	need := records.Reservation{MemoryBytes: request.GetLimits().GetMemoryBytes()}
+	groups, err := hostname.ParseGroups(request.GetGroups())
+	if err != nil {
+		return Host{}, nil, err
+	}
+	need := records.Reservation{MemoryBytes: request.GetLimits().GetMemoryBytes(), Groups: groups}
 	for attempt := range maxClaims {
 		hosts, err := c.store.Candidates(ctx)
 		if err != nil {
 			return Host{}, nil, err
 		}
 		hosts = slices.DeleteFunc(hosts, func(h records.Candidate) bool { return slices.Contains(failed, h.Name) })
+		homes, err := c.store.Homes(ctx, groups)
+		if err != nil {
+			return Host{}, nil, err
+		}
+		if hosts, err = withGroups(hosts, homes); err != nil {
+			return Host{}, nil, err
+		}
 		best, err := choose(hosts, need, siblings)
 		if err != nil {
 			return Host{}, nil, err
 		}
-		claim, err := c.store.Claim(ctx, best, request.GetHandle(), need, attempt < exactClaims)
+		claim, err := c.store.Claim(ctx, best, request.GetHandle(), need, homes, attempt < exactClaims)
 		if err == nil {
 			siblings[best.Name]++
 			return c.host(best.Name, best.Address), claim, nil

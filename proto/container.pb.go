@@ -157,8 +157,12 @@ type CreateRequest struct {
 	// Wins over grace_time.
 	NeverReap *bool `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
 	// Outlast a reboot or a power cut, and never be reaped unless grace_time is set.
-	Keep          *bool         `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
-	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	Keep   *bool         `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
+	NetOut []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	// The members of a group reach each other, and resolve each other by handle.
+	Groups []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
+	// More names by which the members know this one. Several may share a name.
+	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +277,20 @@ func (x *CreateRequest) GetKeep() bool {
 func (x *CreateRequest) GetNetOut() []*NetOutRule {
 	if x != nil {
 		return x.NetOut
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
 	}
 	return nil
 }
@@ -1167,7 +1185,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\x84\x05\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\xb8\x05\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -1183,7 +1201,9 @@ const file_warden_container_proto_rawDesc = "" +
 	"\n" +
 	"never_reap\x18g \x01(\bR\tneverReap\x12\x13\n" +
 	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
-	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\x93\x01\n" +
+	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
+	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\x93\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +
 	"\bdst_path\x18\x02 \x02(\tR\adstPath\x128\n" +

@@ -148,7 +148,10 @@ type InfoResponse struct {
 	// Set if the container outlasts a reboot. Only to clients whose Hello named keep.
 	Keep *bool `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
 	// Oldest first. Only to clients whose Hello named net-out-rules.
-	NetOut        []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	NetOut []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	// These two go only to clients whose Hello named groups.
+	Groups        []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
+	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -305,6 +308,20 @@ func (x *InfoResponse) GetKeep() bool {
 func (x *InfoResponse) GetNetOut() []*NetOutRule {
 	if x != nil {
 		return x.NetOut
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetGroups() []string {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetAliases() []string {
+	if x != nil {
+		return x.Aliases
 	}
 	return nil
 }
@@ -1020,7 +1037,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xb9\x11\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xed\x11\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1041,7 +1058,9 @@ const file_warden_info_proto_rawDesc = "" +
 	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
 	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x12\x13\n" +
 	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
-	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x1a\xff\a\n" +
+	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
+	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\xff\a\n" +
 	"\n" +
 	"MemoryStat\x12\x14\n" +
 	"\x05cache\x18\x01 \x01(\x04R\x05cache\x12\x10\n" +

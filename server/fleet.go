@@ -7,6 +7,17 @@ import (
 	"github.com/warden/warden/internal/fleet/membership"
 )
 
+// reported is a server as its fleet sees it.
+type reported struct{ *Server }
+
+// Groups returns the groups of each container in turn.
+func (r reported) Groups() (groups []string) {
+	for _, c := range r.registry.containers() {
+		groups = append(groups, c.Groups()...)
+	}
+	return groups
+}
+
 // startInFleet starts a server that is a member of its fleet until leave. The
 // fleet's refusal is the error if it is known before the depot is touched, and
 // otherwise, as when etcd was down, arrives on refused.
@@ -40,7 +51,7 @@ func startInFleet(ctx context.Context, options Options) (srv *Server, leave func
 			}
 		}
 		srv.Serve(listener)
-		if err := member.Run(ctx, srv); err != nil {
+		if err := member.Run(ctx, reported{srv}); err != nil {
 			refusal <- err
 		}
 	})

@@ -112,7 +112,7 @@ func (h *Host) checkClean() error {
 }
 
 // Leftovers lists what the host has gained since its server first started, one
-// line each. A line begins with process, cgroup, mount, link, rule, loop or
+// line each. A line begins with process, cgroup, mount, link, rule, set, loop or
 // depot. A running server and its warm containers are among them.
 func (h *Host) Leftovers() []string {
 	h.t.Helper()
@@ -165,6 +165,10 @@ func (h *Host) inventory() ([]string, error) {
 		}
 		if errors.Is(linkErr, netlink.ErrDumpInterrupted) {
 			linkErr = nil // Links are going; the list is as good as any.
+		}
+		sets, _ := netlink.IpsetListAll() // A kernel may have none.
+		for _, set := range sets {
+			add("set", set.SetName)
 		}
 		return errors.Join(mountErr, linkErr)
 	}))

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -33,7 +34,15 @@ func (h *Host) Reboot() {
 		return err
 	}))
 	h.ReloadFirewall()
-	WaitFor(h.t, "links and loop devices to go", func() bool {
+	WaitFor(h.t, "links, sets and loop devices to go", func() bool {
+		// The kernel refuses until it has freed the rules that name them.
+		_ = h.Do(func() error {
+			sets, err := netlink.IpsetListAll()
+			for _, set := range sets {
+				err = errors.Join(err, netlink.IpsetDestroy(set.SetName))
+			}
+			return err
+		})
 		return !slices.ContainsFunc(h.Leftovers(), func(item string) bool { return !strings.HasPrefix(item, "depot ") })
 	})
 	h.changeBootID()

@@ -78,6 +78,7 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_NetInRemove: {examples: words{"net_in_remove web 5353 --protocol UDP"}},
 	proto.Message_NetOut: {examples: words{
 		"net_out web --internet",
+		"net_out web --host '*.debian.org' --port 443",
 		"net_out web --deny 203.0.113.0/24",
 		"net_out web --network 192.0.2.0/24 --port 443"}},
 	proto.Message_NetOutRemove: {examples: words{"net_out_remove web --internet", "net_out_remove web --network 192.0.2.0/24 --port 443"}},

@@ -20,6 +20,8 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		{"disk", "", "limits.disk_bytes"},
 		{"cpus", "", "limits.cpu_cores"},
 		{"pids", "", "limits.pids"},
+		{"group", "", "groups"},
+		{"alias", "", "aliases"},
 	} {
 		long := flags.Lookup(alias.of)
 		flags.VarP(long.Value, alias.name, alias.letter, long.Usage)

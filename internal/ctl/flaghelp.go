@@ -76,6 +76,8 @@ var flagHelp = map[string]string{
 	"deny":            "shut `NETWORK`, whatever allows it; repeatable",
 	"host":            "open the addresses that the container gets for `NAME` or *.DOMAIN",
 	"host_address":    "only on this `ADDRESS` of the host, such as 127.0.0.1",
+	"groups":          "join the group `NAME`, whose members reach each other and resolve each other by handle; repeatable",
+	"aliases":         "another `NAME` by which its groups know it; repeatable",
 	"icmp_type":       "the ICMP type; -1 is any",
 	"icmp_code":       "the ICMP code; -1 is any",
 	"log":             "log new TCP connections to the kernel's log",

@@ -20,6 +20,12 @@ const mappingSyntax = "[[ADDRESS:]HOST:]CONTAINER[/tcp|udp]"
 func bindNetOut(flags *pflag.FlagSet) func() []*proto.NetOutRule {
 	internet := flags.Bool("internet", false, flagHelp["internet"])
 	denied := flags.StringArray("deny", nil, flagHelp["deny"])
+	var named []*proto.NetOutRule
+	flags.Func("allow-host", "open `NAME[:PORT]` over TCP, where NAME may be *.DOMAIN; repeatable", func(text string) error {
+		rule, err := parseHostRule(text)
+		named = append(named, rule)
+		return err
+	})
 	hideFlags(flags, "net_out[")
 	return func() (rules []*proto.NetOutRule) {
 		if len(*denied) > 0 {
@@ -28,8 +34,21 @@ func bindNetOut(flags *pflag.FlagSet) func() []*proto.NetOutRule {
 		if *internet {
 			rules = append(rules, &proto.NetOutRule{Internet: internet})
 		}
-		return rules
+		return append(rules, named...)
 	}
+}
+
+func parseHostRule(text string) (*proto.NetOutRule, error) {
+	name, port, hasPort := strings.Cut(text, ":")
+	rule := &proto.NetOutRule{Host: &name}
+	if hasPort {
+		n, err := strconv.ParseUint(port, 10, 16)
+		if err != nil || n == 0 {
+			return nil, errors.New("want NAME or NAME:PORT, with a port from 1 to 65535")
+		}
+		rule.Port = new(uint32(n))
+	}
+	return rule, nil
 }
 
 // refineNetIn lets a mapping be written as it is for create.

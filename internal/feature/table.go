@@ -39,6 +39,8 @@ const (
 	NetOutRules     compat.ID = 36
 	Internet        compat.ID = 37
 	FailClosed      compat.ID = 38
+	Groups          compat.ID = 39
+	HostRules       compat.ID = 40
 	Forward         compat.ID = 42
 )
 
@@ -100,7 +102,7 @@ var table = []declaration{
 	{id: PrivatePorts, name: "private-ports", depot: readOnly,
 		fields: []string{"NetInRequest.host_address", "NetInRemoveRequest.host_address", "PortMapping.host_address"}},
 	{id: NetOutRules, name: "net-out-rules", requests: types{proto.Message_NetOutRemove},
-		fields: []string{"CreateRequest.net_out", "NetOutRequest.host"}},
+		fields: []string{"CreateRequest.net_out"}},
 	{id: Internet, name: "internet", depot: readOnly, fields: []string{"NetOutRequest.internet", "NetOutRequest.deny",
 		"NetOutRule.internet", "NetOutRule.deny", "NetOutRemoveRequest.internet", "NetOutRemoveRequest.deny"}},
 	{id: FailClosed, name: "fail-closed"},
@@ -108,5 +110,7 @@ var table = []declaration{
 	{id: Logs, name: "logs", depot: ignorable, inInit: true, requests: types{proto.Message_Logs}, fields: []string{"ExecRequest.log"}},
 	{id: Start, name: "start", depot: ignorable, requests: types{proto.Message_Start}},
 	{id: Keep, name: "keep", depot: readOnly, fields: []string{"CreateRequest.keep"}},
+	{id: Groups, name: "groups", depot: readOnly, fields: []string{"CreateRequest.groups", "CreateRequest.aliases"}},
+	{id: HostRules, name: "host-rules", depot: readOnly, fields: []string{"NetOutRequest.host", "NetOutRule.host", "NetOutRemoveRequest.host"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
 }

@@ -45,6 +45,10 @@ type Machine struct {
 	// needsBoot is set from a reset until a boot has worked. Meanwhile the machine
 	// holds its ports but maps none, since the host may be using them.
 	needsBoot atomic.Bool
+	// naming guards unnamed, which is set while the machine is stopped or halted.
+	// The resolver then neither serves it nor tells others of it.
+	naming  sync.Mutex
+	unnamed bool
 	// handlers is nil while no container observes the machine.
 	handlers atomic.Pointer[Handlers]
 

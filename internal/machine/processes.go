@@ -32,6 +32,7 @@ func (m *Machine) EndProcesses(grace time.Duration) (killed bool, err error) {
 	if err := m.cgroup().Kill(ctx, m.initPid()); err != nil {
 		return false, fmt.Errorf("stop the container: %w", err)
 	}
+	m.suspendNames()
 	// An init that does not answer must not keep its container from stopping.
 	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
@@ -70,6 +71,7 @@ func (m *Machine) Halt() error {
 }
 
 func (m *Machine) halt(ctx context.Context) error {
+	m.suspendNames()
 	if err := errors.Join(m.link.Down(), m.cgroup().Kill(ctx, 0)); err != nil {
 		return fmt.Errorf("halt the container: %w", err)
 	}

@@ -85,6 +85,9 @@ func (m *Machine) bootAgain(s *depot.Snapshot) error {
 	if err != nil {
 		return err
 	}
+	if m.policy(s.Settings).UsesResolver() {
+		resolvConf = m.withResolver(resolvConf, s.Settings) // Once its limit is back, a full disk could not take the file.
+	}
 	if err := errors.Join(m.checkPorts(s.Mappings), m.retainImage(), m.readyDisk()); err != nil {
 		return err
 	}

@@ -62,6 +62,7 @@ func (h *Host) Recover(ctx context.Context) ([]*Recovered, error) {
 		group.Go(func() error { c.reattach(); return nil })
 	}
 	_ = group.Wait() // One container's trouble is logged and stops no other.
+	r.restoreNames(living)
 	for _, m := range dead {
 		r.pools.restore(m.allocation.Subnet, m.allocation.IDs)
 		m.Discard()

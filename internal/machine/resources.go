@@ -17,6 +17,7 @@ import (
 	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/net/names"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/internal/storage/image"
@@ -47,6 +48,7 @@ type resources struct {
 	cgroups  *cgroup.Parent
 	oom      *cgroup.Watcher
 	firewall *firewall.Firewall
+	names    *names.Service
 }
 
 // openResources opens what is needed to read the machines in a depot.
@@ -83,8 +85,10 @@ func (r *resources) openKernel(initPath string) (err error) {
 	})
 	if err != nil {
 		r.launcher.Close()
+		return err
 	}
-	return err
+	r.names = r.newNames()
+	return nil
 }
 
 // prepare makes the changes to the host that all machines need.
@@ -103,6 +107,7 @@ func (r *resources) prepare() (err error) {
 // close undoes openKernel and prepare, but leaves what remaining machines need.
 func (r *resources) close(ctx context.Context) error {
 	finished := r.teardowns.close(ctx)
+	r.names.Close()
 	r.disks.Close()
 	if r.oom != nil {
 		r.oom.Close()

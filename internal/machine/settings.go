@@ -32,7 +32,7 @@ func (m *Machine) Apply(old, next depot.Settings) error {
 			return err
 		}
 	}
-	if slices.Equal(old.Mappings, next.Mappings) && slices.Equal(old.Egress, next.Egress) {
+	if slices.Equal(old.Mappings, next.Mappings) && slices.Equal(old.Egress, next.Egress) && slices.Equal(old.Groups, next.Groups) {
 		return nil
 	}
 	ctx, cancel := kernelContext()
@@ -40,7 +40,7 @@ func (m *Machine) Apply(old, next depot.Settings) error {
 	if err := m.host.revocations.await(ctx, next.Egress); err != nil {
 		return err
 	}
-	return m.host.firewall.Set(ctx, m.policy(next))
+	return m.applyNetwork(ctx, old, next)
 }
 
 // limitChanges returns the steps that lead from one set of limits to another.
@@ -95,5 +95,5 @@ func (m *Machine) policy(s depot.Settings) firewall.Policy {
 	if m.needsBoot.Load() {
 		s.Mappings = nil
 	}
-	return firewall.Policy{ID: m.allocation.ID, Address: m.link.ContainerIP(), Mappings: s.Mappings, Egress: s.Egress}
+	return firewall.Policy{ID: m.allocation.ID, Address: m.link.ContainerIP(), Mappings: s.Mappings, Egress: s.Egress, Groups: s.Groups}
 }

@@ -51,7 +51,7 @@ var restricted = map[protoreflect.Name]fields{
 	"EventsRequest":   onlyHandle,
 	"Label":           {Plain: "key value"},
 
-	"CreateRequest":       {Name: "handle", Image: "rootfs", Plain: "grace_time limits mappings labels never_reap keep net_out on_oom"},
+	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep net_out on_oom"},
 	"InfoRequest":         onlyHandle,
 	"StartRequest":        onlyHandle,
 	"StopRequest":         {Name: "handle", Plain: "background kill timeout"},
@@ -102,7 +102,7 @@ var replies = map[protoreflect.Name]fields{
 	"ListResponse":   {Name: "handles"},
 	"EventsResponse": onlyHandle,
 	"Entry":          onlyHandle,
-	"InfoResponse":   {Hidden: "container_path"},
+	"InfoResponse":   {Name: "groups", Hidden: "container_path"},
 	"Details":        {Image: "rootfs"},
 	"Image":          {Image: "reference"},
 }

@@ -37,6 +37,8 @@ type handleList struct {
 
 func (l *handleList) Changed() <-chan struct{} { return l.changed }
 
+func (*handleList) Groups() []string { return nil }
+
 func (l *handleList) Handles() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -80,7 +82,7 @@ func BenchmarkEtcdLoad(b *testing.B) {
 					hosts, err := store.Candidates(b.Context())
 					check(b, err)
 					host, handle := hosts[n%len(hosts)], fmt.Sprint("placed-", n)
-					claim, err := store.Claim(b.Context(), host, handle, records.Reservation{}, false)
+					claim, err := store.Claim(b.Context(), host, handle, records.Reservation{}, nil, false)
 					check(b, err)
 					servers[host.Name].add(handle)
 					claim.Settle(b.Context())

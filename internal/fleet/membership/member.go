@@ -33,7 +33,8 @@ const (
 type Server interface {
 	Capacity() *proto.CapacityResponse
 	Handles() []string
-	// Changed signals after either has changed.
+	Groups() []string
+	// Changed signals after any of them has changed.
 	Changed() <-chan struct{}
 }
 

@@ -21,7 +21,9 @@ const (
 func (m *Member) keepReporting(ctx context.Context, session *records.Session, server Server, outdated <-chan struct{}) error {
 	var known []string
 	for {
-		contested, err := session.Report(ctx, func() ([]string, records.Live) { return server.Handles(), m.load(server) })
+		contested, err := session.Report(ctx, func() (handles, groups []string, load records.Live) {
+			return server.Handles(), server.Groups(), m.load(server)
+		})
 		if err != nil {
 			return err
 		}

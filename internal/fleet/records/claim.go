@@ -24,25 +24,29 @@ type Claim struct {
 	store *Store
 	lease *concurrency.Session
 	at    Location
+	// founded are the groups that had no host before the claim.
+	founded []string
 }
 
 // Claim registers a free handle to a host that is up and not cordoned, or
 // returns [ErrOutdated]. With exact, it also requires that the host's load is
 // still as it was read, so that clients that chose together choose again.
-func (s *Store) Claim(ctx context.Context, host Candidate, handle string, r Reservation, exact bool) (*Claim, error) {
+// The groups of r must still have the homes that are given.
+func (s *Store) Claim(ctx context.Context, host Candidate, handle string, r Reservation, homes Homes, exact bool) (*Claim, error) {
 	lease, err := s.newLease(ctx)
 	if err != nil {
 		return nil, err
 	}
-	conditions := when(absent(handlesPrefix+handle), present(livePrefix+host.Name), absent(cordonsPrefix+host.Name))
+	conditions, writes, founded := claimGroups(host.Name, r.Groups, homes)
+	conditions = append(conditions, absent(handlesPrefix+handle), present(livePrefix+host.Name), absent(cordonsPrefix+host.Name))
 	if exact {
 		conditions = append(conditions,
 			unchanged(livePrefix+host.Name, host.liveAt), noneWrittenAfter(pendingKey(host.Name, ""), host.readAt))
 	}
-	reply, err := s.commit(ctx, conditions,
-		append(register(host.Name, handle), put(pendingKey(host.Name, handle), r, clientv3.WithLease(lease.Lease())))...)
+	writes = append(writes, register(host.Name, handle)...)
+	reply, err := s.commit(ctx, conditions, append(writes, put(pendingKey(host.Name, handle), r, clientv3.WithLease(lease.Lease())))...)
 	if err == nil && reply.Succeeded {
-		return &Claim{s, lease, Location{Handle: handle, Host: host.Name, revision: reply.Header.Revision}}, nil
+		return &Claim{s, lease, Location{Handle: handle, Host: host.Name, revision: reply.Header.Revision}, founded}, nil
 	}
 	lease.Orphan()
 	if err == nil {
@@ -84,5 +88,8 @@ func (c *Claim) Release(ctx context.Context) {
 // Abandon ends the claim of a container that was certainly not made.
 func (c *Claim) Abandon(ctx context.Context) {
 	_ = c.store.Free(context.WithoutCancel(ctx), c.at) // or else the host does
+	for _, group := range c.founded {
+		_, _ = c.store.commit(context.WithoutCancel(ctx), nil, freeGroup(c.at.Host, group, c.at.revision))
+	}
 	c.Release(ctx)
 }

@@ -142,7 +142,7 @@ func (s *Store) Cordon(ctx context.Context, name string, cordoned bool) error {
 	return err
 }
 
-// Remove forgets a member that is down, and frees its handles. The member's
+// Remove forgets a member that is down, and frees its handles and groups. The member's
 // record goes last, so an interrupted call can be repeated.
 func (s *Store) Remove(ctx context.Context, name string) error {
 	memberKey, liveKey, placed := membersPrefix+name, livePrefix+name, placedKey(name, "")
@@ -166,6 +166,9 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 		}
 		last := len(deletes) == 0
 		if last {
+			if err := s.freeGroups(ctx, name); err != nil {
+				return err
+			}
 			deletes = []clientv3.Op{clientv3.OpDelete(memberKey), clientv3.OpDelete(cordonsPrefix + name), clientv3.OpDelete(awaitedPrefix + name)}
 		}
 		if done, err := s.try(ctx, conditions, deletes...); err != nil || done && last {

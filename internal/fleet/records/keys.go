@@ -25,6 +25,10 @@ const (
 	// A handle follows this.
 	handlesPrefix = root + "handles/"
 
+	// A group follows the first, and HOST/GROUP the second.
+	groupsPrefix  = root + "groups/"
+	groupedPrefix = root + "grouped/"
+
 	// HOST/HANDLE follows these, so that a member reads only its own.
 	placedPrefix  = root + "placed/"
 	pendingPrefix = root + "pending/"

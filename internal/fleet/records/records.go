@@ -45,6 +45,8 @@ type Live struct {
 // [Live] record does not count yet.
 type Reservation struct {
 	MemoryBytes uint64 `json:"memory_bytes"`
+	// Groups keep their place on the host until it has the container.
+	Groups []string `json:"groups,omitempty"`
 }
 
 const maxName = 63

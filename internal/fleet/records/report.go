@@ -19,18 +19,22 @@ var ErrLeaseLost = errors.New("the lease has run out")
 
 // Report makes etcd agree with the member: it registers containers that were
 // made on the local socket, frees the handles of those that are gone, and
-// publishes the load. It returns the handles that it could not register because
+// publishes the load and the groups. It returns the handles that it could not register because
 // another host has them. Calls must not overlap.
 //
 // observe is called after etcd was read, so a container whose reservation was
 // already gone by then is either among its handles or was not made.
-func (s *Session) Report(ctx context.Context, observe func() (handles []string, load Live)) (contested []string, err error) {
-	found, _, err := s.store.read(ctx, getKeys(placedKey(s.name, "")), getKeys(pendingKey(s.name, "")))
+func (s *Session) Report(ctx context.Context, observe func() (handles, groups []string, load Live)) (contested []string, err error) {
+	found, _, err := s.store.read(ctx, getKeys(placedKey(s.name, "")), getAll(pendingKey(s.name, "")), getKeys(groupedKey(s.name, "")))
 	if err != nil {
 		return nil, err
 	}
 	placed, pending := byHandle(found[0], placedPrefix), byHandle(found[1], pendingPrefix)
-	handles, load := observe()
+	handles, groups, load := observe()
+	regrouped, err := groupWrites(s.name, groups, found[2], found[1])
+	if err != nil {
+		return nil, err
+	}
 
 	var unregistered []string
 	var settled []clientv3.Op
@@ -53,7 +57,7 @@ func (s *Session) Report(ctx context.Context, observe func() (handles []string, 
 	if published != s.published {
 		writes = append(writes, clientv3.OpPut(livePrefix+s.name, published, clientv3.WithLease(s.lease.Lease())))
 	}
-	writes = append(writes, settled...)
+	writes = slices.Concat(writes, settled, regrouped)
 	for handle, revision := range placed {
 		writes = append(writes, clientv3.OpTxn(when(unchanged(placedKey(s.name, handle), revision)), unregister(s.name, handle), nil))
 	}

@@ -74,8 +74,8 @@ func join(t *testing.T, s *Store, name string, features compat.Features) *Sessio
 
 func report(t *testing.T, s *Session, handles ...string) (contested []string) {
 	t.Helper()
-	return must(s.Report(t.Context(), func() ([]string, Live) {
-		return handles, Live{Address: s.name + ":7777", MaxContainers: 1000, Containers: uint32(len(handles))}
+	return must(s.Report(t.Context(), func() ([]string, []string, Live) {
+		return handles, nil, Live{Address: s.name + ":7777", MaxContainers: 1000, Containers: uint32(len(handles))}
 	}))(t)
 }
 
@@ -225,15 +225,15 @@ func claimHolds(t *testing.T, s *Store) {
 	host := func() Candidate { return must(s.Candidates(t.Context()))(t)[0] }
 	refused := func(why string, host Candidate, handle string, exact bool) {
 		t.Helper()
-		if _, err := s.Claim(t.Context(), host, handle, Reservation{}, exact); !errors.Is(err, ErrOutdated) {
+		if _, err := s.Claim(t.Context(), host, handle, Reservation{}, nil, exact); !errors.Is(err, ErrOutdated) {
 			t.Errorf("claim %s: %v", why, err)
 		}
 	}
 	stale := host()
-	made := must(s.Claim(t.Context(), stale, "made", Reservation{MemoryBytes: 7}, true))(t)
+	made := must(s.Claim(t.Context(), stale, "made", Reservation{MemoryBytes: 7}, nil, true))(t)
 	refused("of a taken handle", host(), "made", false)
 	refused("on an outdated load", stale, "other", true)
-	lost := must(s.Claim(t.Context(), stale, "lost", Reservation{}, false))(t)
+	lost := must(s.Claim(t.Context(), stale, "lost", Reservation{}, nil, false))(t)
 	if report(t, a); host().Containers != 2 || host().MemoryReservedBytes != 7 {
 		t.Errorf("with two claims the load is %+v", host())
 	}
@@ -273,7 +273,7 @@ func nextLeaderPublishes(t *testing.T, s *Store) {
 // Other releases read these keys, so a change here needs a feature.
 func recordsKeepTheirFormat(t *testing.T, s *Store) {
 	a := join(t, s, "a", older)
-	must(s.Claim(t.Context(), must(s.Candidates(t.Context()))(t)[0], "web", Reservation{MemoryBytes: 7}, true))(t)
+	must(s.Claim(t.Context(), must(s.Candidates(t.Context()))(t)[0], "web", Reservation{MemoryBytes: 7}, nil, true))(t)
 	check(t, s.Cordon(t.Context(), "a", true))
 	check(t, s.publishCommon(t.Context(), present(featuresKey)))
 	found, _, err := s.read(t.Context(), getAll(root))
@@ -301,7 +301,7 @@ func removedMemberCannotWrite(t *testing.T, s *Store) {
 	a := join(t, s, "a", older)
 	s.revoke(t.Context(), a.lease.Lease())
 	check(t, s.Remove(t.Context(), "a"))
-	_, err := a.Report(t.Context(), func() ([]string, Live) { return []string{"x"}, Live{} })
+	_, err := a.Report(t.Context(), func() ([]string, []string, Live) { return []string{"x"}, nil, Live{} })
 	if !errors.Is(err, ErrLeaseLost) || len(must(s.Placed(t.Context(), "a"))(t)) > 0 {
 		t.Errorf("the report gave %v", err)
 	}

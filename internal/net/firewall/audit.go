@@ -17,6 +17,8 @@ type audit struct {
 	policies   map[netip.Addr]Policy
 	udpPorts   map[uint16][]netin.Mapping
 	isLocal    func(netip.Addr) bool
+	// hostsOf returns what a container's names have opened. It is needed only for such a container.
+	hostsOf func(id string) *hostSets
 }
 
 func newAudit(p plan, o Options, isLocal func(netip.Addr) bool) audit {
@@ -60,7 +62,7 @@ func (a audit) missedMapping(f flow) bool {
 
 // reachesHost follows warden-input.
 func (a audit) reachesHost(p Policy, f flow) bool {
-	return a.hostAccess && !p.denies(f.protocol, f.deliveredTo)
+	return p.isQuery(f) || a.hostAccess && !p.denies(f.protocol, f.deliveredTo)
 }
 
 // reachesMapping follows warden-hairpin.
@@ -72,7 +74,8 @@ func (a audit) reachesMapping(p Policy, f flow) bool {
 func (a audit) reaches(p Policy, f flow) bool {
 	to := f.deliveredTo.Addr()
 	public := OnInternet(to) && !f.redirected() && !a.pool.Contains(to) && !a.isContainer(to)
-	return !p.denies(f.protocol, f.deliveredTo) && (a.opens(p, f.protocol, f.deliveredTo, public) || a.opensByName(p, f))
+	return !p.denies(f.protocol, f.deliveredTo) &&
+		(a.opens(p, f.protocol, f.deliveredTo, public) || shareGroup(p, a.policies[to]) || public && a.opensByName(p, f))
 }
 
 // opens reports whether an address is known to be allowed. The library does not

@@ -143,7 +143,7 @@ func (k *kernel) outdated(previous, next Policy) flowFilter {
 	host := hostAddresses{}
 	var judge audit
 	if narrowed {
-		judge = newAudit(k.plan, k.options, host.has)
+		judge = k.newAudit(host)
 	}
 	return func(f flow) bool {
 		if narrowed && f.source.Addr() == next.Address && judge.wrong(f) {

@@ -44,6 +44,7 @@ type Options struct {
 // overlap.
 type Firewall struct {
 	log  *slog.Logger
+	pool iprange.Range
 	lock int // the socket whose name claims the namespace
 
 	updates, removals chan *change
@@ -84,12 +85,19 @@ func New(o Options) (*Firewall, error) {
 		revisions.close()
 		return nil, fmt.Errorf("open a socket to conntrack: %w", err)
 	}
+	sets, err := openSets()
+	if err != nil {
+		revisions.close()
+		flows.close()
+		return nil, fmt.Errorf("open a socket to the IP sets: %w", err)
+	}
 	f := &Firewall{
 		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
 		updates:  make(chan *change),
 		removals: make(chan *change),
-		kernel:   kernel{options: o, tools: tools, revisions: revisions, flows: flows, plan: newPlan(o)},
+		kernel:   kernel{options: o, tools: tools, revisions: revisions, flows: flows, sets: sets, plan: newPlan(o)},
 	}
+	f.pool = f.kernel.plan.pool
 	f.life, f.end = context.WithCancelCause(context.Background())
 	if f.lock, err = claimNamespace(); err != nil {
 		return nil, errors.Join(err, f.Close(true))
@@ -140,6 +148,9 @@ func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 		f.blocked = want.addresses()
 	}
 	want.chains[unfilteredChain] = unfilteredLines(f.blocked)
+	if err := f.kernel.sets.start(want.policies); err != nil {
+		return fmt.Errorf("set up the firewall: %w", err)
+	}
 	if err := f.kernel.repair(ctx, want); err != nil {
 		return fmt.Errorf("set up the firewall: %w", err)
 	}
@@ -237,6 +248,7 @@ func (f *Firewall) Close(keep bool) (err error) {
 	}
 	f.kernel.revisions.close()
 	f.kernel.flows.close()
+	f.kernel.sets.close()
 	_ = unix.Close(f.lock)
 	return err
 }

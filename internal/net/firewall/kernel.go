@@ -14,6 +14,7 @@ type kernel struct {
 	tools     *tools
 	revisions revisions
 	flows     *conntrack
+	sets      *sets
 
 	plan plan // what the kernel is meant to hold
 	// doubtful is set when a command failed and may have done part of its work.
@@ -79,6 +80,9 @@ func (k *kernel) repair(ctx context.Context, want plan) error {
 	}
 
 	k.doubtful, k.unaudited = true, true
+	if err := k.sets.restore(); err != nil {
+		return err
+	}
 	if err := k.tools.restore(ctx, changes); err != nil {
 		return k.explain(err)
 	}
@@ -108,12 +112,18 @@ func (k *kernel) explain(err error) error {
 
 // audit deletes the flows that began under rules that have since been repaired.
 func (k *kernel) audit() error {
-	err := k.flows.delete(newAudit(k.plan, k.options, hostAddresses{}.has).wrong)
+	err := k.flows.delete(k.newAudit(hostAddresses{}).wrong)
 	k.unaudited = err != nil
 	return err
 }
 
-// clear removes all of our chains and the jumps to them.
+func (k *kernel) newAudit(host hostAddresses) audit {
+	a := newAudit(k.plan, k.options, host.has)
+	a.hostsOf = k.sets.hostsOf
+	return a
+}
+
+// clear removes all of our chains, the jumps to them and the sets that they used.
 func (k *kernel) clear(ctx context.Context) error {
 	have, err := k.tools.read(ctx)
 	if err != nil {
@@ -128,5 +138,8 @@ func (k *kernel) clear(ctx context.Context) error {
 	for _, h := range have.hooks {
 		changes.unhook(have.chains, h)
 	}
-	return k.tools.restore(ctx, changes)
+	if err := k.tools.restore(ctx, changes); err != nil {
+		return err
+	}
+	return k.sets.clear()
 }

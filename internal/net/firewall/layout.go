@@ -30,6 +30,7 @@ var (
 	hairpinSourcesChain = chain{"filter", "warden-hairpin-sources"}
 	rejectChain         = chain{"filter", "warden-reject"}
 	preroutingChain     = chain{"nat", "warden-prerouting"}
+	queriesChain        = chain{"nat", "warden-queries"}
 	portsChain          = chain{"nat", "warden-ports"}
 	postroutingChain    = chain{"nat", "warden-postrouting"}
 	unmarkChain         = chain{"mangle", "warden-unmark"}
@@ -134,9 +135,11 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 		preroutingChain: {
 			// Translation comes before the kernel refuses 127/8 from other hosts.
 			"-d 127.0.0.0/8 -m addrtype ! --src-type LOCAL -j RETURN",
+			fromContainer + jump(queriesChain),
 			"-m addrtype --dst-type LOCAL " + jump(portsChain),
 		},
-		portsChain: nil,
+		queriesChain: nil,
+		portsChain:   nil,
 		postroutingChain: {
 			"-s 127.0.0.0/8 " + toContainer + "-j MASQUERADE",
 			"! " + toContainer + fromPool + "-m addrtype ! --src-type LOCAL -j MASQUERADE",

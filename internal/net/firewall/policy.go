@@ -18,6 +18,8 @@ type Policy struct {
 	Address  netip.Addr
 	Mappings []netin.Mapping
 	Egress   []Rule // oldest first
+	// Groups are any strings. Containers that share one reach each other.
+	Groups []string
 }
 
 func (p Policy) validate() error {
@@ -42,7 +44,7 @@ func (p Policy) validate() error {
 }
 
 func (p Policy) clone() Policy {
-	p.Mappings, p.Egress = slices.Clone(p.Mappings), slices.Clone(p.Egress)
+	p.Mappings, p.Egress, p.Groups = slices.Clone(p.Mappings), slices.Clone(p.Egress), slices.Clone(p.Groups)
 	return p
 }
 
@@ -103,6 +105,7 @@ func (p plan) set(next Policy) {
 	if !slices.Equal(previous.Egress, next.Egress) {
 		p.setEgress(previous, next)
 	}
+	p.setShared(previous, next)
 }
 
 func (p plan) setEgress(previous, next Policy) {

@@ -70,10 +70,14 @@ func gather(first *change, queue <-chan *change) []*change {
 }
 
 func (f *Firewall) update(ctx context.Context, changes []*change) {
-	f.commit(ctx, changes)
+	if prepared := f.kernel.prepareSets(changes); len(prepared) > 0 {
+		f.commit(ctx, prepared)
+	}
 	for _, c := range changes {
 		if c.err == nil {
 			c.outdated = f.kernel.outdated(c.previous, c.policy)
+		} else {
+			f.kernel.settleSets(c)
 		}
 	}
 	finish(changes)
@@ -91,6 +95,9 @@ func (f *Firewall) remove(ctx context.Context, changes []*change) {
 	}
 	if len(ruled) > 0 {
 		f.commit(ctx, ruled)
+	}
+	for _, c := range changes {
+		f.kernel.settleSets(c)
 	}
 	// On a busy host the scan is long, and other changes need not wait for it.
 	f.running.Go(func() {
@@ -152,6 +159,7 @@ func (f *Firewall) check(ctx context.Context) {
 		f.log.Error("cannot check or restore the firewall rules; trying again every second", "error", fault.Line(err))
 	}
 	f.failing = err != nil
+	_ = f.kernel.sets.sweep() // A set that is still busy goes at a later check.
 }
 
 // watchForwarding runs apart from the writer, which may be waiting for iptables.

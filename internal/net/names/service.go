@@ -35,6 +35,9 @@ type Options struct {
 type Service struct {
 	options Options
 
+	// served has the keys of views, so that a container without one waits for no lock.
+	served sync.Map
+
 	mu      sync.Mutex // guards the fields below, and is held during a call to the resolver
 	views   map[string]*View
 	current *process // nil if there are no views, or its start failed
@@ -51,7 +54,7 @@ func (s *Service) Start(views []*View) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, v := range views {
-		s.views[v.ID] = v
+		s.add(v)
 	}
 	s.restart()
 }
@@ -72,17 +75,22 @@ func (s *Service) Set(v *View) (err error) {
 	if err != nil {
 		return fmt.Errorf("set up the container's names: %w", err)
 	}
-	s.views[v.ID] = v
+	s.add(v)
 	return nil
+}
+
+func (s *Service) add(v *View) {
+	s.views[v.ID] = v
+	s.served.Store(v.ID, nil)
 }
 
 // Remove takes a container's view away, if it has one. The last ends the resolver.
 func (s *Service) Remove(id string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.views[id] == nil {
+	if _, found := s.served.LoadAndDelete(id); !found {
 		return
 	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	delete(s.views, id)
 	if len(s.views) == 0 || s.current == nil || s.current.apply(Change{Remove: id}) != nil {
 		s.restart()

@@ -71,6 +71,10 @@ type Settings struct {
 	Mappings  []netin.Mapping `json:"mappings,omitempty"`
 	Egress    []firewall.Rule `json:"egress,omitempty"`
 	Labels    []Label         `json:"labels,omitempty"`
+	// Groups are compared byte for byte. Their members know the container by
+	// MemberNames: its handle as a host name, and then its aliases.
+	Groups      []string `json:"groups,omitempty"`
+	MemberNames []string `json:"member_names,omitempty"`
 }
 
 // Limits are zero where no request has set them.
@@ -127,6 +131,8 @@ func (s *Snapshot) Features() compat.Features {
 		feature.UDPPorts:     slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Protocol == netin.UDP }),
 		feature.PrivatePorts: slices.ContainsFunc(s.Mappings, func(m netin.Mapping) bool { return m.Address.IsValid() }),
 		feature.Internet:     slices.ContainsFunc(s.Egress, func(r firewall.Rule) bool { return r.Internet || r.Deny }),
+		feature.HostRules:    slices.ContainsFunc(s.Egress, func(r firewall.Rule) bool { return r.Host != "" }),
+		feature.Groups:       len(s.Groups) > 0,
 		feature.PidsLimit:    s.Limits.Pids != nil,
 		feature.CPUCap:       s.Limits.Cores != 0,
 		feature.OOMKill:      s.SurvivesOOM && s.Main == nil,
