@@ -38,8 +38,14 @@ func netListen(t *testing.T, where netPlace, ip string) netSink {
 // veth pair delivers within the sender's system call, so the first comes first.
 func (s netSink) reachedFrom(t *testing.T, from netPlace) bool {
 	t.Helper()
-	for i, sender := range []netPlace{from, s.where} {
-		_, err := fmt.Fprint(netDial(t, sender, "udp", netAt(s.ip, netSinkPort)), i)
+	return s.reachedVia(t, from, s.ip)
+}
+
+// reachedVia is reachedFrom for a datagram to another address than the sink's.
+func (s netSink) reachedVia(t *testing.T, from netPlace, ip string) bool {
+	t.Helper()
+	for i, conn := range []net.Conn{netDial(t, from, "udp", netAt(ip, netSinkPort)), netDial(t, s.where, "udp", netAt(s.ip, netSinkPort))} {
+		_, err := fmt.Fprint(conn, i)
 		mustDo(t, err)
 	}
 	mustDo(t, s.SetReadDeadline(time.Now().Add(harness.Patience())))

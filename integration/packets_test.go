@@ -31,7 +31,11 @@ type netTenant struct {
 
 func netCreate(t *testing.T, h *harness.Host, request *proto.CreateRequest) netTenant {
 	t.Helper()
-	c := h.Create(request)
+	return netTenantOf(t, h, h.Create(request))
+}
+
+func netTenantOf(t *testing.T, h *harness.Host, c *harness.Container) netTenant {
+	t.Helper()
 	info := c.Info()
 	tenant := netTenant{Container: c, t: t, id: filepath.Base(info.GetContainerPath()), ip: info.GetContainerIp(), gateway: info.GetHostIp()}
 	for _, tenant.pid = range h.Procs() {

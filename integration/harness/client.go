@@ -88,6 +88,9 @@ func (h *Host) Create(request *proto.CreateRequest) *Container {
 	return &Container{created.GetHandle(), c, h}
 }
 
+// Container returns shorthand for a container that something else made.
+func (h *Host) Container(handle string) *Container { return &Container{handle, h.Client(), h} }
+
 // For returns a view of c that reports to t, which is a subtest.
 func (c *Container) For(t TB) *Container { return &Container{c.Handle, c.Client, c.host.For(t)} }
 
