@@ -24,6 +24,7 @@ var groupsByFile = map[string]string{
 	"warden/events.proto":    groupContainers,
 	"warden/job.proto":       groupJobs,
 	"warden/process.proto":   groupJobs,
+	"warden/logs.proto":      groupJobs,
 	"warden/limits.proto":    groupLimits,
 	"warden/network.proto":   groupNetwork,
 	"warden/dial.proto":      groupNetwork,
@@ -59,8 +60,10 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_Exec: {examples: words{
 		"exec web -- ls -l /",
 		"exec -t -u root web -- top",
+		"exec -d --log web -- ./worker",
 		"exec -e LANG=C --timeout 30s web -- sort <names.txt"}},
 	proto.Message_Attach: {examples: words{"attach web 7", "attach -t web 7"}},
+	proto.Message_Logs:   {optional: "job_id", examples: words{"logs -f db", "logs web 7 --tail 20", "logs db --since 10m --timestamps"}},
 	proto.Message_Input:  {examples: words{"input web 7 --close <answers.txt"}},
 	proto.Message_Resize: {examples: words{"resize web 7 --terminal.rows 50 --terminal.columns 132"}},
 	proto.Message_Signal: {examples: words{"signal web 7 HUP", "signal web 7 9 --group"}},

@@ -55,6 +55,7 @@ var flagHelp = map[string]string{
 	"dir":             "start in `DIR` (default: the image's, else the user's home)",
 	"user":            "run as `USER` or USER:GROUP (default vcap)",
 	"stdin":           "keep standard input open; false gives the process none",
+	"ExecRequest.log": "with --detach, store the output for 'wardenctl logs'",
 	"timeout_ms":      "kill the process after this many milliseconds",
 	"rows":            "the terminal's height",
 	"columns":         "the terminal's width",
