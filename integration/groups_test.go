@@ -3,6 +3,7 @@
 package integration_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sync/errgroup"
@@ -80,6 +82,7 @@ func TestGroups(t *testing.T) {
 		if ttl := namesAsk(t, web, "tcp", "db", dns.TypeA).Answer[0].Header().Ttl; ttl != 0 {
 			t.Errorf("a member's address may be cached for %d s", ttl)
 		}
+		namesExpect(t, web, strings.TrimSpace(db.Output("hostname")), db.ip)
 		flow := netDial(t, web, "udp", db.ip+":7")
 		netExpectOn(t, flow, "db sees "+web.ip)
 		db.Destroy()
@@ -191,6 +194,47 @@ func TestGroups(t *testing.T) {
 		t.Errorf("resolvers %v outlast the last member", pids)
 	}
 	harness.WaitFor(t, "the sets to go", func() bool { return host.Sh("ipset list -n") == "" })
+}
+
+func TestLookupsGoOnWhileTheResolverIsReplaced(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t))
+	var members []netTenant
+	for n := range 8 {
+		members = append(members, netCreate(t, h, &proto.CreateRequest{Handle: new(fmt.Sprint("m", n)), Groups: []string{"shop"}, NeverReap: new(true)}))
+	}
+	first, last := members[0], members[len(members)-1]
+	ctx, stop := context.WithCancel(t.Context())
+	var askers errgroup.Group
+	for range 4 {
+		askers.Go(func() error {
+			// Each query has a port of its own, so that both resolvers get some.
+			for ctx.Err() == nil {
+				conn, err := netTryDial(first, "udp", first.gateway+":53")
+				if err != nil {
+					return err
+				}
+				query := new(dns.Msg).SetQuestion(last.Handle+".", dns.TypeA)
+				reply, _, err := (&dns.Client{Timeout: 100 * time.Millisecond}).ExchangeWithConn(query, &dns.Conn{Conn: conn})
+				_ = conn.Close()
+				// A query that the old resolver had not read is lost, and clients repeat it.
+				if !errors.Is(err, os.ErrDeadlineExceeded) && (err != nil || len(reply.Answer) != 1) {
+					return errors.Join(fmt.Errorf("the answer is %v", reply), err)
+				}
+			}
+			return nil
+		})
+	}
+	for range 3 {
+		old := namesResolvers(h)
+		h.Restart()
+		if pids := namesResolvers(h); len(pids) != 1 || slices.Contains(old, pids[0]) {
+			t.Errorf("the resolvers were %v and are %v", old, pids)
+		}
+	}
+	stop()
+	mustDo(t, askers.Wait())
+	namesExpect(t, first, last.Handle, last.ip)
 }
 
 func TestOwnersHaveGroupsOfTheirOwn(t *testing.T) {

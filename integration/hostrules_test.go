@@ -65,11 +65,20 @@ func hostsFollowAnswers(t *testing.T, h *harness.Host) {
 	namesExpect(t, c, "pkg.test", hostsSecond)
 	netExpect(t, c, "tcp", hostsSecond+":80", reached)
 	// The kernel closes the old address when its TTL and half a minute have passed.
-	if entry := regexp.MustCompile(hostsFirst + ` timeout (\d+)`).FindStringSubmatch(h.Sh("ipset list")); entry != nil {
-		if left, _ := strconv.Atoi(entry[1]); left > 7+30 {
-			t.Errorf("the old address stays open for %d s", left)
+	closing := func(address string) {
+		t.Helper()
+		for _, entry := range regexp.MustCompile(address+` timeout (\d+)`).FindAllStringSubmatch(h.Sh("ipset list"), -1) {
+			if left, _ := strconv.Atoi(entry[1]); left > 7+30 {
+				t.Errorf("%s stays open for %d s", address, left)
+			}
 		}
 	}
+	closing(hostsFirst)
+	upstream.setHosts("")
+	namesExpect(t, c, "pkg.test", namesNotFound)
+	closing(hostsSecond)
+	upstream.setHosts(hostsSecond + " pkg.test\n")
+	namesExpect(t, c, "pkg.test", hostsSecond)
 	h.Sh(`for set in $(ipset list -n | grep -- -i-); do ipset del -exist $set $1; done`, hostsFirst)
 
 	h.Kill()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/net/firewall"
@@ -114,6 +115,9 @@ func (m *Machine) view(s depot.Settings, plain []byte) *names.View {
 		ID: m.allocation.ID, Device: m.link.Name(), Listen: netip.AddrPortFrom(m.link.HostIP(), firewall.ResolverPort),
 		Address: m.link.ContainerIP(), Groups: s.Groups, Names: s.MemberNames,
 		ResolvesAll: m.host.firewall.ResolvesAll(m.policy(s), rootfs.NameServers(plain)),
+	}
+	if len(s.Groups) > 0 {
+		v.Names = append(slices.Clip(v.Names), v.ID) // It is the host name, which programs tell their peers.
 	}
 	for _, rule := range s.Egress {
 		if rule.Host != "" {

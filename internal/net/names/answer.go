@@ -43,7 +43,8 @@ func (r *resolver) answer(s *scope, query *dns.Msg) *dns.Msg {
 		// Containers have no IPv6, so such an address could not be opened.
 	default:
 		r.forward(query, reply)
-		if opens {
+		// Only these types tell what a name's addresses are, which may be none by now.
+		if opens && (q.Qtype == dns.TypeA || q.Qtype == dns.TypeANY) && reply.Rcode != dns.RcodeServerFailure {
 			r.openAddresses(s.ID, name, reply.Answer)
 		}
 	}
@@ -93,9 +94,6 @@ func (r *resolver) forward(query, reply *dns.Msg) {
 // use, so the answer stands, but must not be cached.
 func (r *resolver) openAddresses(id, name string, records []dns.RR) {
 	addresses, ttl := addressesOf(name+".", records)
-	if len(addresses) == 0 {
-		return
-	}
 	if r.open(Answer{ID: id, Name: name, Addresses: addresses, TTL: time.Duration(ttl) * time.Second}) != nil {
 		ttl = 0
 	}

@@ -78,12 +78,7 @@ func run(servers upstreams) error {
 		close(calls.changes)
 	}()
 	for change := range calls.changes {
-		var err error
-		for _, v := range change.Set {
-			err = errors.Join(err, r.set(v))
-		}
-		r.remove(change.Remove)
-		calls.results <- err
+		calls.results <- r.apply(change)
 	}
 	if len(r.clients) > 0 {
 		select {} // The server is gone, and the next one ends this process.

@@ -1,6 +1,7 @@
 package names
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -54,18 +55,33 @@ func (s *scope) opens(name string) bool {
 	return false
 }
 
-func (r *resolver) set(v *View) (err error) {
-	if c := r.clients[v.ID]; c != nil {
-		r.directory.replace(c.scope.Swap(newScope(v)).View, v)
-		return nil
+// apply fills the directory before it listens. A new resolver takes queries from
+// the old one at once, and must not deny a member that it has yet to hear of.
+func (r *resolver) apply(change Change) (err error) {
+	var added []*View
+	for _, v := range change.Set {
+		if c := r.clients[v.ID]; c != nil {
+			r.directory.replace(c.scope.Swap(newScope(v)).View, v)
+		} else {
+			r.directory.replace(nil, v)
+			added = append(added, v)
+		}
 	}
+	for _, v := range added {
+		err = errors.Join(err, r.serve(v))
+	}
+	r.remove(change.Remove)
+	return err
+}
+
+func (r *resolver) serve(v *View) (err error) {
 	c := &client{}
 	c.scope.Store(newScope(v))
 	if c.listeners, err = listen(v, func(query *dns.Msg) *dns.Msg { return r.answer(c.scope.Load(), query) }); err != nil {
+		r.directory.replace(v, nil)
 		return fmt.Errorf("listen for the queries of container %s: %w", v.ID, err)
 	}
 	r.clients[v.ID] = c
-	r.directory.replace(nil, v)
 	return nil
 }
 
