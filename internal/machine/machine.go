@@ -49,6 +49,8 @@ type Machine struct {
 	// The resolver then neither serves it nor tells others of it.
 	naming  sync.Mutex
 	unnamed bool
+	// destroyed is set by Halt. The teardown then takes along the rules that name the container.
+	destroyed atomic.Bool
 	// handlers is nil while no container observes the machine.
 	handlers atomic.Pointer[Handlers]
 

@@ -60,6 +60,7 @@ func (m *Machine) terminate(deadline time.Time) (outlasted bool, err error) {
 // are not told of init's death.
 func (m *Machine) Halt() error {
 	m.handlers.Store(nil)
+	m.destroyed.Store(true)
 	ctx, cancel := kernelContext()
 	defer cancel()
 	if err := m.halt(ctx); err != nil {

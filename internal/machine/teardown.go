@@ -10,7 +10,8 @@ import (
 // Discard has the machine torn down in the background, and returns a channel
 // that closes when the first attempt is over. Call it once.
 func (m *Machine) Discard() <-chan struct{} {
-	if wasContainer := m.handlers.Swap(nil) != nil; wasContainer {
+	m.handlers.Store(nil)
+	if m.destroyed.Load() {
 		m.host.revocations.begin(m.link.ContainerIP())
 	}
 	m.mu.Lock()

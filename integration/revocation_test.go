@@ -1,0 +1,50 @@
+//go:build !guest
+
+package integration_test
+
+import (
+	"testing"
+
+	"github.com/warden/warden/integration/harness"
+	"github.com/warden/warden/proto"
+)
+
+func TestARuleEndsWithTheContainerThatItNames(t *testing.T) {
+	netOnEachBackend(t, func(t *testing.T, h *harness.Host) {
+		c := netCreateWith(t, h, "c", "")
+		netCtl(t, h, "net_out c --network "+harness.RemoteIP)
+		for name, end := range map[string]func(netTenant){
+			"destroyed": netTenant.Destroy,
+			"destroyed just before a crash": func(db netTenant) {
+				undo := h.Shim("iptables-restore", "exit 1")
+				db.Destroy()
+				h.Kill()
+				undo()
+				h.Start()
+			},
+		} {
+			t.Log(name)
+			db := netCreate(t, h, nil)
+			netServe(t, db, "db", ":80")
+			netCtl(t, h, "net_out c --protocol ALL --network "+db.ip)
+			flow := netDial(t, c, "udp", netAt(db.ip, 80))
+			netExpectOn(t, flow, "db sees "+c.ip)
+			end(db)
+			netExpectRules(t, c, "TCP "+harness.RemoteIP)
+
+			heir := netCreate(t, h, &proto.CreateRequest{Network: &db.ip})
+			netServe(t, heir, "heir", ":80")
+			netExpectOn(t, flow, netRejected)
+			h.Restart()
+			netExpect(t, c, "tcp", netAt(heir.ip, 80), netRejected)
+			netCtl(t, h, "net_out c --network "+heir.ip)
+			netExpect(t, c, "tcp", netAt(heir.ip, 80), "heir sees "+c.ip)
+			heir.Destroy()
+		}
+
+		db := netCreate(t, h, nil)
+		netCtl(t, h, "net_out c --deny "+db.ip)
+		db.Destroy()
+		netExpectRules(t, c, "TCP "+harness.RemoteIP, "ALL deny "+db.ip)
+	})
+}
