@@ -30,7 +30,7 @@ func (f *logFlags) bind(flags *pflag.FlagSet) {
 		f.tail = &n
 		return wanting(err, "a number of lines, or all")
 	})
-	flags.Func("since", "only lines from this `TIME` on: 10m ago, 2026-01-02T15:04:05Z, or Unix seconds", func(text string) error {
+	flags.Func("since", "only lines from this `TIME` on: 10m, 2026-01-02T15:04:05Z, or Unix seconds", func(text string) error {
 		since, err := parseSince(text, time.Now())
 		f.since = &since
 		return err

@@ -12,7 +12,7 @@ const ControlFD = 3
 // container's pids limit.
 const Threads = 6
 
-// DirectSysinfo, as a second argument of sysinfo, which has only one, makes the
+// DirectSysinfo is a second argument for sysinfo, which has only one. It makes the
 // seccomp filter pass the call to the kernel. Init answers all other such calls,
 // and would wait for itself without this.
 const DirectSysinfo = 0x77617264
