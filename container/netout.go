@@ -84,8 +84,7 @@ func (c *instance) revokeRules() {
 // withRules returns old followed by added. The latest matching rule wins, so an
 // earlier twin would never match again and is left out.
 func withRules(old, added []firewall.Rule) ([]firewall.Rule, error) {
-	var distinct []firewall.Rule
-	seen := map[firewall.Rule]bool{}
+	distinct, seen := make([]firewall.Rule, 0, len(added)), make(map[firewall.Rule]bool, len(added))
 	for _, r := range slices.Backward(added) {
 		if !seen[r] {
 			distinct, seen[r] = append(distinct, r), true
@@ -98,6 +97,7 @@ func withRules(old, added []firewall.Rule) ([]firewall.Rule, error) {
 
 // parseNetOut reads the rules of a Create.
 func parseNetOut(wanted []*proto.NetOutRule) (rules []firewall.Rule, err error) {
+	rules = slices.Grow(rules, min(len(wanted), maxEgressRules))
 	for _, w := range wanted {
 		added, err := firewall.ParseRules(&proto.NetOutRequest{
 			Network: w.Network, Internet: w.Internet, Deny: w.Deny, Host: w.Host, Log: w.Log,

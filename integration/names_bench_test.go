@@ -21,7 +21,7 @@ import (
 
 // BenchmarkNames compares Create and a lookup between a group of one and of a
 // thousand, and between one rule by name and a thousand. WARDEN_BENCH_MEMBERS
-// makes the group smaller, for a machine that cannot spare 2 GiB.
+// makes the group smaller, for a machine that cannot spare 1.5 GiB.
 func BenchmarkNames(b *testing.B) {
 	h := harness.New(b, harness.Set("server.container_rootfs_path", harness.Busybox(b)), harness.Set("network.pool_size", 2048),
 		harness.Set("server.container_grace_time", nil), harness.Set("server.quota.disk_quota_enabled", false))
@@ -32,63 +32,91 @@ func BenchmarkNames(b *testing.B) {
 		b.Fatal(err)
 	}
 
-	for _, count := range []int{1, 1000} {
-		request, names := &proto.CreateRequest{}, []string(nil)
+	withNames := func(count int) (s namesSetting) {
+		s.request = &proto.CreateRequest{}
 		for n := range count {
-			names = append(names, fmt.Sprintf("host%d.test", n))
-			request.NetOut = append(request.NetOut, &proto.NetOutRule{Host: &names[n], Port: new(uint32(443))})
+			name := fmt.Sprintf("host%d.test", n)
+			s.names = append(s.names, name)
+			s.request.NetOut = append(s.request.NetOut, &proto.NetOutRule{Host: &name, Port: new(uint32(443))})
 		}
-		benchmarkNames(b, h, fmt.Sprint("names=", count), request, names)
+		return s
 	}
-	var names []string
-	for _, count := range []int{1, members} {
-		for len(names) < count {
-			member := h.Create(&proto.CreateRequest{Groups: []string{"all"}})
-			names = append(names, member.Handle)
+	b.Run("names", func(b *testing.B) { compareNames(b, h, withNames(1), withNames(1000)) })
+
+	withMembers := func(group string, count int) (s namesSetting) {
+		s.request = &proto.CreateRequest{Groups: []string{group}}
+		for range count {
+			member := h.Create(s.request)
+			s.names = append(s.names, member.Handle)
 			_ = member.Client.Close()
 		}
-		benchmarkNames(b, h, fmt.Sprint("members=", count), &proto.CreateRequest{Groups: []string{"all"}}, names)
+		return s
 	}
+	b.Run("members", func(b *testing.B) { compareNames(b, h, withMembers("few", 1), withMembers("many", members)) })
 }
 
-func benchmarkNames(b *testing.B, h *harness.Host, title string, request *proto.CreateRequest, names []string) {
-	asker := h.Create(request)
-	defer asker.Destroy()
-	b.Run(title+"/create", func(b *testing.B) {
-		var c *harness.Container
-		reportMedian(b, func() { c = h.Create(request) }, func() {
-			c.Destroy()
-			time.Sleep(400 * time.Millisecond) // Every Create is to find a warm machine and an idle server.
+// A namesSetting is a kind of container, and the names that it can look up.
+type namesSetting struct {
+	request *proto.CreateRequest
+	names   []string
+}
+
+func compareNames(b *testing.B, h *harness.Host, settings ...namesSetting) {
+	b.Run("create", func(b *testing.B) {
+		compareMedians(b, func(which int) (cleanUp func()) {
+			c := h.Create(settings[which].request)
+			return func() {
+				c.Destroy()
+				time.Sleep(400 * time.Millisecond) // Every Create is to find a warm machine and an idle server.
+			}
 		})
 	})
-	conn, next := benchmarkDial(b, h, asker), 0
-	defer conn.Close()
-	b.Run(title+"/lookup", func(b *testing.B) {
-		lookUp := func() {
-			next++
-			reply, _, err := new(dns.Client).ExchangeWithConn(new(dns.Msg).SetQuestion(names[next%len(names)]+".", dns.TypeA), conn)
-			if err != nil || len(reply.Answer) != 1 {
-				b.Fatal(reply, err)
+	b.Run("lookup", func(b *testing.B) {
+		var lookUps []func()
+		for _, s := range settings {
+			asker := h.Create(s.request)
+			defer asker.Destroy()
+			conn, next := benchmarkDial(b, h, asker), 0
+			defer conn.Close()
+			lookUp := func() {
+				next++
+				query := new(dns.Msg).SetQuestion(s.names[next%len(s.names)]+".", dns.TypeA)
+				if reply, _, err := new(dns.Client).ExchangeWithConn(query, conn); err != nil || len(reply.Answer) != 1 {
+					b.Fatal(reply, err)
+				}
 			}
+			for range s.names {
+				lookUp()
+			}
+			lookUps = append(lookUps, lookUp)
 		}
-		for range names {
-			lookUp()
-		}
-		reportMedian(b, lookUp, func() { time.Sleep(time.Millisecond) }) // It keeps within the container's rate.
+		compareMedians(b, func(which int) (cleanUp func()) {
+			lookUps[which]()
+			return func() { time.Sleep(time.Millisecond) } // It keeps within the container's rate.
+		})
 	})
 }
 
-// reportMedian times only the first of two steps.
-func reportMedian(b *testing.B, timed, untimed func()) {
-	var times []time.Duration
+// compareMedians times the small and the large setting in turn, so that a change
+// of the machine's load meets both.
+func compareMedians(b *testing.B, timed func(which int) (cleanUp func())) {
+	var times [2][]time.Duration
 	for b.Loop() {
-		start := time.Now()
-		timed()
-		times = append(times, time.Since(start))
-		untimed()
+		for which := range times {
+			start := time.Now()
+			cleanUp := timed(which)
+			times[which] = append(times[which], time.Since(start))
+			cleanUp()
+		}
 	}
-	slices.Sort(times)
-	b.ReportMetric(float64(times[len(times)/2]), "ns/op")
+	median := func(which int) float64 {
+		slices.Sort(times[which])
+		return times[which][len(times[which])/2].Seconds() * 1000
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(0), "small-ms")
+	b.ReportMetric(median(1), "large-ms")
+	b.ReportMetric(median(1)/median(0), "ratio")
 }
 
 // benchmarkDial connects to a container's resolver from inside.

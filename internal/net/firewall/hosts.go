@@ -73,11 +73,12 @@ func (s *sets) setHosts(p Policy) error {
 			continue
 		}
 		kind := r.traffic()
-		if setOf[kind] == "" {
-			setOf[kind] = kind.hostSet(containerChain(p.ID).name)
-			traffic[setOf[kind]] = kind
+		set, known := setOf[kind]
+		if !known {
+			set = kind.hostSet(containerChain(p.ID).name)
+			setOf[kind], traffic[set] = set, kind
 		}
-		patterns[r.Host] = append(patterns[r.Host], setOf[kind])
+		patterns[r.Host] = append(patterns[r.Host], set)
 	}
 	h := s.hosts[p.ID]
 	switch {

@@ -54,6 +54,9 @@ func without[T comparable](a, b []T) []T {
 	for common < min(len(a), len(b)) && a[common] == b[common] {
 		common++
 	}
+	if len(b) == 0 {
+		return slices.Clone(a)
+	}
 	only := make(map[T]bool, len(a)-common)
 	for _, x := range a[common:] {
 		only[x] = true
