@@ -118,7 +118,8 @@ func (h *Host) Leftovers() []string {
 	h.t.Helper()
 	now, err := h.inventory()
 	must(h.t, err)
-	return h.since(now)
+	// The server starts these ahead of need, at moments of its own choosing.
+	return slices.DeleteFunc(h.since(now), func(item string) bool { return strings.HasSuffix(item, " iptables-restor") })
 }
 
 func (h *Host) since(now []string) []string {

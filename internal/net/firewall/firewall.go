@@ -246,6 +246,7 @@ func (f *Firewall) Close(keep bool) (err error) {
 			err = fmt.Errorf("remove the firewall rules: %w", err)
 		}
 	}
+	f.kernel.tools.restorers.close()
 	f.kernel.revisions.close()
 	f.kernel.flows.close()
 	f.kernel.sets.close()

@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/coreos/go-iptables/iptables"
@@ -26,6 +24,7 @@ type tools struct {
 	timeout     time.Duration
 	restorePath string
 	savePath    string
+	restorers   *standby
 	legacy      bool
 	library     *iptables.IPTables
 	libraryBusy chan struct{} // holds a token while the library runs a command
@@ -43,6 +42,7 @@ func findTools(ctx context.Context, timeout time.Duration) (*tools, error) {
 	if t.savePath, err = lookPath("iptables-save"); err != nil {
 		return nil, err
 	}
+	t.restorers = &standby{path: t.restorePath, args: []string{"--noflush", "--wait"}}
 	version, err := t.run(ctx, "", t.restorePath, "--version")
 	if err != nil {
 		return nil, err
@@ -91,7 +91,11 @@ func (t *tools) restore(ctx context.Context, b batch) error {
 	if len(b) == 0 {
 		return nil
 	}
-	_, err := t.run(ctx, b.String(), t.restorePath, "--noflush", "--wait")
+	c, err := t.restorers.take()
+	if err != nil {
+		return fmt.Errorf("iptables-restore: %w", err)
+	}
+	_, err = t.finish(ctx, c, b.String())
 	return err
 }
 
@@ -102,27 +106,27 @@ func (t *tools) hook(ctx context.Context, h hook) error {
 }
 
 func (t *tools) run(ctx context.Context, input, path string, args ...string) (string, error) {
+	c, err := startCommand(path, args...)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", filepath.Base(path), err)
+	}
+	return t.finish(ctx, c, input)
+}
+
+func (t *tools) finish(ctx context.Context, c *command, input string) (string, error) {
 	// Loading every rule of a full host takes longer than any one request.
 	timeout := t.timeout + time.Duration(strings.Count(input, "\n"))*time.Millisecond
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errHung)
 	defer cancel()
 
-	var stdout, stderr bytes.Buffer
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(input), &stdout, &stderr
-	// The program may be a wrapper, so the deadline ends its whole group.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
-
-	program := filepath.Base(path)
-	switch err := sigmask.Blocked(cmd.Run); {
+	program := filepath.Base(c.cmd.Path)
+	switch err := c.finish(ctx, input); {
 	case err == nil:
-		return stdout.String(), nil
+		return c.stdout.String(), nil
 	case ctx.Err() != nil:
 		return "", interrupted(ctx, program)
-	case stderr.Len() > 0:
-		return "", fmt.Errorf("%s: %w: %.400s", program, err, strings.Join(strings.Fields(stderr.String()), " "))
+	case c.stderr.Len() > 0:
+		return "", fmt.Errorf("%s: %w: %.400s", program, err, strings.Join(strings.Fields(c.stderr.String()), " "))
 	default:
 		return "", fmt.Errorf("%s: %w", program, err)
 	}
