@@ -63,13 +63,13 @@ func (d *Depot) Reallocate(dir string, a Allocation) error {
 	return nil
 }
 
-// sync says how to write a container's records. The directory needs no sync if
-// a power cut also ends the container.
+// sync says how to write a container's records. Nothing waits for the disk if a
+// power cut also ends the container.
 func (a *Allocation) sync() atomicfile.Sync {
 	if a.Keep {
 		return atomicfile.SyncAll
 	}
-	return atomicfile.SyncFile
+	return atomicfile.NoSync
 }
 
 func parseAllocation(data []byte) (*Allocation, error) {

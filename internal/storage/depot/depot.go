@@ -39,6 +39,7 @@ type Depot struct {
 	Reserve *reserve.Reserve
 	// dir and fallbackLock, which may be nil, carry the locks.
 	dir, fallbackLock *os.File
+	writeback         writeback
 
 	mu       sync.Mutex // guards features and their file
 	features compat.Set

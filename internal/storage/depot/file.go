@@ -37,5 +37,8 @@ func readRecord[T any](path string, parse func([]byte) (*T, error)) (*T, error) 
 // writeRecord replaces a record, even on a full filesystem.
 func (d *Depot) writeRecord(path string, data []byte, sync atomicfile.Sync) error {
 	data = append(data, '\n')
+	if sync == atomicfile.NoSync {
+		defer d.writeback.add(path)
+	}
 	return d.Reserve.Use(func() error { return atomicfile.Write(path, data, sync) })
 }
