@@ -115,7 +115,9 @@ func (p *peers) makeBundle() {
 	check(p.t, err)
 	var spec specs.Spec
 	check(p.t, json.Unmarshal(text, &spec))
-	spec.Root.Path, spec.Process.Terminal, spec.Process.Args = harness.Debian(p.t), false, []string{"bash", "-c", "true"}
+	spec.Root.Path, err = filepath.EvalSymlinks(harness.Debian(p.t)) // runc takes no link.
+	check(p.t, err)
+	spec.Process.Terminal, spec.Process.Args = false, []string{"bash", "-c", "true"}
 	text, err = json.Marshal(spec)
 	check(p.t, err)
 	check(p.t, os.WriteFile(path, text, 0o644))
