@@ -106,3 +106,17 @@ func TestDenyWinsOverAnyAllow(t *testing.T) {
 		netExpect(t, c, "udp", one, open)
 	}, harness.Set("network.allow_networks", []string{"203.0.113.0/24"}), harness.Set("network.allow_host_access", true))
 }
+
+func TestDenyWinsOverAGroup(t *testing.T) {
+	netOnEachBackend(t, func(t *testing.T, h *harness.Host) {
+		web, db := groupMember(t, h, "web", "shop"), groupMember(t, h, "db", "shop")
+		open := netDial(t, web, "tcp", db.ip+":7")
+		netExpectOn(t, open, "db sees "+web.ip)
+		netCtl(t, h, "net_out web --deny "+db.ip)
+		netExpectOn(t, open, netRejected)
+		netExpectBoth(t, web, db.ip+":7", netRejected)
+		netExpectBoth(t, db, web.ip+":7", "web sees "+db.ip)
+		netCtl(t, h, "net_out_remove web --deny "+db.ip)
+		netExpectBoth(t, web, db.ip+":7", "db sees "+web.ip)
+	})
+}
