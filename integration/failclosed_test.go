@@ -5,6 +5,7 @@ package integration_test
 import (
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -96,13 +97,15 @@ func TestAFlushOpensNothing(t *testing.T) {
 			"iptables -w -F; iptables -w -t nat -F; iptables -w -t mangle -F",
 			"iptables -w -F FORWARD; iptables -w -F INPUT",
 			"iptables -w -F warden-forward; iptables -w -F warden-input",
-			"iptables -w -F warden-egress",
 			"for t in filter nat mangle; do iptables -w -t $t -F; iptables -w -t $t -X; done",
 			"iptables -w -I FORWARD -j ACCEPT; iptables -w -I INPUT -j ACCEPT",
 			`printf '*filter\n:INPUT ACCEPT\n:FORWARD ACCEPT\nCOMMIT\n' | iptables-restore -w`,
 		}
 		if strings.Contains(h.Sh("iptables -V"), "nf_tables") {
 			flushes = append(flushes, "nft flush ruleset")
+		}
+		for _, chain := range regexp.MustCompile(`(?m)^-N (warden-.*)`).FindAllStringSubmatch(h.Sh("iptables -w -S"), -1) {
+			flushes = append(flushes, "iptables -w -F "+chain[1])
 		}
 		for _, flush := range flushes {
 			h.Sh("iptables-restore -w < $1/rules; "+flush, h.Dir)

@@ -20,6 +20,13 @@ func clearMark(bit uint32) string { return fmt.Sprintf("-j MARK --set-xmark 0x0/
 // filtered leads each chain that decides on a container's packets.
 var filtered = fromContainer + clearMark(network.MarkUnfiltered)
 
+// An emptied chain must not lift a denial. So MarkUnfiltered is set again before
+// the denials, their chains are entered by goto, and only a last line clears it.
+var (
+	beforeDenials = fmt.Sprintf("-j MARK --set-xmark %#x/%#[1]x", network.MarkUnfiltered)
+	notDenied     = clearMark(network.MarkUnfiltered)
+)
+
 var unmarkLines = []string{
 	fromContainer + clearMark(network.MarkNoForward),
 	// A connection is tracked only once its first packet has passed.

@@ -72,6 +72,7 @@ const (
 )
 
 func jump(c chain) string { return "-j " + c.name }
+func goTo(c chain) string { return "-g " + c.name }
 
 // sharedChains returns the chains that serve all containers. They match on the
 // name of the interface, so a container is confined before it has a rule.
@@ -85,9 +86,9 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 	// A container's own rules come before allow_networks, so that they can log.
 	egress := []string{
 		established, invalid, toContainer + midway + reject, toContainer + redirected + jump(hairpinChain),
-		jump(denialsChain), jump(sourcesChain), jump(groupsChain),
+		beforeDenials, jump(denialsChain), jump(sourcesChain), jump(groupsChain),
 	}
-	hairpin := []string{jump(hairpinDenialsChain), jump(hairpinSourcesChain)}
+	hairpin := []string{beforeDenials, jump(hairpinDenialsChain), jump(hairpinSourcesChain)}
 	for _, r := range allowed(o.Allow) {
 		egress = append(egress, r.lines(egressChain.name)...)
 		hairpin = append(hairpin, r.hairpinLines(hairpinChain.name)...)
@@ -102,6 +103,7 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 			fromContainer + established,
 			fromContainer + invalid,
 			fromContainer + jump(resolverChain),
+			fromContainer + beforeDenials,
 			fromContainer + jump(denialsChain),
 			fromContainer + atHost,
 			emptied,
@@ -122,8 +124,8 @@ func sharedChains(o Options, pool iprange.Range) ruleset {
 		hairpinChain:        append(hairpin, atHost),
 		internetChain:       internetLines(pool),
 		sourcesChain:        nil,
-		denialsChain:        nil,
-		hairpinDenialsChain: nil,
+		denialsChain:        {notDenied},
+		hairpinDenialsChain: {notDenied},
 		hairpinSourcesChain: nil,
 		groupsChain:         nil,
 		resolverChain:       nil,
@@ -172,13 +174,14 @@ func containerChain(id string) chain { return allowing.of(id) }
 type ruleChain struct {
 	prefix, branchPrefix string
 	root                 chain // finds the container's chain by its address
+	denies               bool
 }
 
 var (
-	allowing        = ruleChain{containerChainPrefix, "warden-from-", sourcesChain}
-	denying         = ruleChain{"warden-d-", "warden-deny-", denialsChain}
-	hairpinAllowing = ruleChain{"warden-h-", "warden-h-from-", hairpinSourcesChain}
-	hairpinDenying  = ruleChain{"warden-x-", "warden-x-from-", hairpinDenialsChain}
+	allowing        = ruleChain{containerChainPrefix, "warden-from-", sourcesChain, false}
+	denying         = ruleChain{"warden-d-", "warden-deny-", denialsChain, true}
+	hairpinAllowing = ruleChain{"warden-h-", "warden-h-from-", hairpinSourcesChain, false}
+	hairpinDenying  = ruleChain{"warden-x-", "warden-x-from-", hairpinDenialsChain, true}
 )
 
 func (k ruleChain) of(id string) chain { return chain{"filter", k.prefix + id} }
@@ -189,9 +192,18 @@ func (k ruleChain) of(id string) chain { return chain{"filter", k.prefix + id} }
 type branch struct {
 	root, leaf chain
 	match      string // what root sends to leaf
+	denies     bool   // root and leaf end in notDenied
 }
 
-func (b branch) jump() string { return b.match + " " + jump(b.leaf) }
+func (b branch) jump() string { return b.match + " " + b.enter(b.leaf) }
+
+// enter returns the target that leads on from root or leaf to c.
+func (b branch) enter(c chain) string {
+	if b.denies {
+		return goTo(c)
+	}
+	return jump(c)
+}
 
 func portBranch(m netin.Mapping) branch {
 	low, high := m.Host&^63, m.Host|63
@@ -205,8 +217,9 @@ func portBranch(m netin.Mapping) branch {
 func (k ruleChain) branch(a netip.Addr) branch {
 	subnet := netip.PrefixFrom(a, 24).Masked()
 	return branch{
-		root:  k.root,
-		leaf:  chain{"filter", k.branchPrefix + subnet.Addr().String()},
-		match: "-s " + subnet.String(),
+		root:   k.root,
+		leaf:   chain{"filter", k.branchPrefix + subnet.Addr().String()},
+		match:  "-s " + subnet.String(),
+		denies: k.denies,
 	}
 }

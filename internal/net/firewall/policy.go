@@ -146,10 +146,13 @@ func (p plan) setEgress(previous, next Policy) {
 // setChain gives a container's chain its lines, or removes it if there are none.
 func (p plan) setChain(kind ruleChain, owner Policy, lines []string) {
 	own, branch := kind.of(owner.ID), kind.branch(owner.Address)
-	entry := fmt.Sprintf("-s %s/32 %s", owner.Address, jump(own))
+	entry := fmt.Sprintf("-s %s/32 %s", owner.Address, branch.enter(own))
 	_, exists := p.chains[own]
 	switch {
 	case len(lines) > 0:
+		if kind.denies && lines[len(lines)-1] != notDenied {
+			lines = append(lines, notDenied)
+		}
 		p.chains[own] = lines
 		if !exists {
 			p.chains.addToBranch(branch, entry)

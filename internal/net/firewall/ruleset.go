@@ -21,6 +21,8 @@ type ruleset map[chain][]string
 
 func (s ruleset) add(c chain, rule string) { s[c] = append(slices.Clip(s[c]), rule) }
 
+func (s ruleset) prepend(c chain, rule string) { s[c] = append([]string{rule}, s[c]...) }
+
 func (s ruleset) remove(c chain, rule string) {
 	if i := slices.Index(s[c], rule); i >= 0 {
 		s[c] = slices.Concat(s[c][:i], s[c][i+1:])
@@ -29,15 +31,22 @@ func (s ruleset) remove(c chain, rule string) {
 
 // addToBranch adds a rule to a branch, and the branch to its root if it is new.
 func (s ruleset) addToBranch(b branch, rule string) {
-	if len(s[b.leaf]) == 0 {
-		s.add(b.root, b.jump())
+	add := s.add
+	if b.denies {
+		add = s.prepend
 	}
-	s.add(b.leaf, rule)
+	if len(s[b.leaf]) == 0 {
+		add(b.root, b.jump())
+		if b.denies {
+			add(b.leaf, notDenied)
+		}
+	}
+	add(b.leaf, rule)
 }
 
 // removeFromBranch undoes addToBranch.
 func (s ruleset) removeFromBranch(b branch, rule string) {
-	if s.remove(b.leaf, rule); len(s[b.leaf]) == 0 {
+	if s.remove(b.leaf, rule); len(s[b.leaf]) == 0 || s[b.leaf][0] == notDenied {
 		delete(s, b.leaf)
 		s.remove(b.root, b.jump())
 	}

@@ -36,7 +36,7 @@ func (r Rule) hairpinLines(chainName string) (lines []string) {
 }
 
 func (r Rule) linesMatching(match func(Rule) string, chainName string) []string {
-	verdict := match(r) + "-j " + r.target()
+	verdict := match(r) + r.target()
 	if !r.Log {
 		return []string{verdict}
 	}
@@ -47,11 +47,11 @@ func (r Rule) linesMatching(match func(Rule) string, chainName string) []string 
 func (r Rule) target() string {
 	switch {
 	case r.Deny:
-		return rejectChain.name
+		return goTo(rejectChain)
 	case r.Internet:
-		return internetChain.name
+		return jump(internetChain)
 	default:
-		return "ACCEPT"
+		return "-j ACCEPT"
 	}
 }
 
@@ -115,7 +115,7 @@ func readRule(line string) (Rule, bool) {
 	words := strings.Fields(line)
 	for i := 0; i+1 < len(words); i += 2 {
 		switch value := words[i+1]; words[i] {
-		case "-j":
+		case "-j", "-g":
 			r.Deny, r.Internet = value == rejectChain.name, value == internetChain.name
 		case "-p":
 			r.Protocol = protocol(value)
