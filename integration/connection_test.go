@@ -1,3 +1,5 @@
+//go:build !guest
+
 package integration_test
 
 import (
@@ -16,21 +18,12 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-func mustPing(t *testing.T, conn *harness.Conn) {
-	t.Helper()
-	if reply, ok := conn.Call(&proto.PingRequest{}).(*proto.PingResponse); !ok {
-		t.Fatalf("Ping got %v", reply)
-	}
-}
-
 func mustBeClosed(t *testing.T, conn *harness.Conn) {
 	t.Helper()
 	if reply, err := conn.TryReceive(); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		t.Fatalf("the connection is open: %v, %v", reply, err)
 	}
 }
-
-func noWarm() harness.Option { return harness.Set("server.warm_containers", 0) }
 
 func TestPipelining(t *testing.T) {
 	h := harness.Start(t, onBusybox(t))

@@ -85,6 +85,15 @@ func onBusybox(t *testing.T) harness.Option {
 	return harness.Set("server.container_rootfs_path", harness.Busybox(t))
 }
 
+func noWarm() harness.Option { return harness.Set("server.warm_containers", 0) }
+
+func mustPing(t *testing.T, conn *harness.Conn) {
+	t.Helper()
+	if reply, ok := conn.Call(&proto.PingRequest{}).(*proto.PingResponse); !ok {
+		t.Fatalf("Ping got %v", reply)
+	}
+}
+
 func awaitNoLeftovers(t *testing.T, h *harness.Host, id string) {
 	t.Helper()
 	harness.Eventually(t, func() error {
