@@ -39,7 +39,7 @@ type allocationFields struct{ depot.Allocation }
 
 // An instance is one container's state.
 //
-// Its locks are taken in the order ending, changing, starting, and last the record's own.
+// Its locks are taken in the order ending, changing, starting, main.mu, and last the record's own.
 type instance struct {
 	host     *Host
 	exported allocationFields
@@ -49,6 +49,7 @@ type instance struct {
 	// charge is what the container takes of its owner's quota. It is set like machine.
 	charge *quota.Charge
 	oom    oomKills
+	main   mainWatch
 
 	// ending is held for reading while processes are being ended. Start takes it,
 	// so that no earlier Stop can end what runs afterwards.

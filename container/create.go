@@ -18,13 +18,19 @@ import (
 
 const maxHandle, maxBindMounts = 1024, 256
 
-// DoCreate takes a prebuilt machine, or builds one, and applies the request's
-// mounts, limits and ports. If any step fails, nothing of the container is left.
+// DoCreate makes a container that has no main process.
 func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) error {
+	return h.create(req, nil, res)
+}
+
+// create takes a prebuilt machine, or builds one, applies the request's mounts,
+// limits and ports, and starts the main process unless launch is nil. If any step
+// fails, nothing of the container is left.
+func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res *proto.CreateResponse) error {
 	c := h.c
 	c.record.current.Store(&depot.Snapshot{State: depot.State(born), Handle: depot.Text(req.GetHandle())}) // For the log.
 	spec, err := c.host.parseCreate(req)
-	if err != nil {
+	if err := cmp.Or(checkLaunch(launch), err); err != nil {
 		return err
 	}
 	created := false
@@ -54,6 +60,11 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 		SurvivesOOM: req.GetOnOom() == proto.CreateRequest_KILL,
 	})
 
+	if launch != nil {
+		if err := c.planMain(launch, &spec); err != nil {
+			return err
+		}
+	}
 	if err := m.Mount(spec.mounts); err != nil {
 		return err
 	}
@@ -64,8 +75,12 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	if err := c.change(func(s *depot.Settings) { *s = spec.settings }); err != nil {
 		return err
 	}
+	recordMain, err := c.launchMain()
+	if err != nil {
+		return err
+	}
 	// This writes the first snapshot. From here on, the container outlives a crash.
-	if err := c.record.commit(moveTo(active)); err != nil {
+	if err := c.record.commit(together(moveTo(active), recordMain)); err != nil {
 		return err
 	}
 	if alive := c.observe(); !alive {

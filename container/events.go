@@ -49,6 +49,9 @@ func (c *instance) jobExited(job uint32, exit supervisor.Exit) {
 	if exit.OutputExceeded {
 		c.note(addEvent(eventOutputLimit))
 	}
+	if job == c.main.id.Load() {
+		return // mainChanged publishes the end of each of its runs.
+	}
 	c.host.events.Publish(&proto.EventsResponse{
 		Type: new("exit"), Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job,
 		ExitStatus: new(exit.Status()), Exit: exit.Details(c.host.config.Server.Features),
@@ -63,6 +66,7 @@ func (c *instance) jobChanged(job uint32, before, after supervisor.Status) {
 		}
 		c.host.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job})
 	}
+	c.reviewMain(job)
 }
 
 func (c *instance) initExited() {

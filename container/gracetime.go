@@ -21,6 +21,9 @@ func (h hooks) DoSetGraceTime(req *proto.SetGraceTimeRequest, res *proto.SetGrac
 		return err
 	}
 	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old.GraceTime)
+	if seconds != nil && old.Main != nil {
+		return errNeverReaped
+	}
 	res.GraceTime, res.NeverReap = seconds, new(seconds == nil)
 	if seconds == old.GraceTime && slices.Equal(labels, old.Labels) {
 		return nil

@@ -110,6 +110,11 @@ func (c *instance) resume(r *machine.Recovered) {
 	if r.Corrected {
 		c.warn("save the snapshot", c.machine.Save(r.Snapshot))
 	}
+	if main := r.Snapshot.Main; main != nil {
+		if c.main.id.Store(main.Job); r.Snapshot.NeedsBoot {
+			c.note(afterReboot)
+		}
+	}
 	if r.Snapshot.NeedsBoot && c.state() != stopped {
 		c.revive()
 		return
@@ -119,7 +124,8 @@ func (c *instance) resume(r *machine.Recovered) {
 	defer c.starting.Unlock()
 	c.observe()
 	c.checkMemory()
-	if state(r.Snapshot.State) == stopped && r.HasProcesses {
+	// Between two runs a main process has no process, and init would start the next.
+	if s := c.snapshot(); state(r.Snapshot.State) == stopped && (r.HasProcesses || s.Main != nil && s.Main.LastExit == nil) {
 		go c.finishStop()
 	}
 }

@@ -46,6 +46,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if jobs := c.machine.Jobs(); jobs != nil && features.Has(feature.Supervision) {
 		info.BlockedJobIds = jobs.Blocked()
 	}
+	if !features.Has(feature.Launch) {
+		info.Main = nil
+	}
 	if features.Has(feature.Labels) {
 		info.Labels = labelsToWire(c.snapshot().Labels)
 	}
@@ -62,6 +65,7 @@ func (c *instance) gatherInfo() (*proto.InfoResponse, error) {
 	info := &proto.InfoResponse{
 		State: new(state(s.State).String()), Events: s.Events, ContainerPath: new(c.machine.Dir()),
 		HostIp: new(hostIP.String()), ContainerIp: new(containerIP.String()),
+		Main:       c.describeMain(s),
 		MemoryStat: stats.Memory, CpuStat: stats.CPU, DiskStat: stats.Disk, BandwidthStat: bandwidthStat(s.Limits.Bandwidth),
 	}
 	for _, id := range stats.Jobs {

@@ -24,6 +24,7 @@ type kernelSide interface {
 	machineProcesses
 	machineBoot
 
+	MakeWorkingDir(path string) error
 	Mount([]sandbox.Mount) error
 	OpenRoot() (root *os.File, done func(), err error)
 	ExpectWrites()

@@ -14,9 +14,8 @@ import (
 // DoExec starts a process.
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
-		_, err := h.c.machine.Jobs().Exec(ctx, id, supervisor.Process{
-			Request: req, Env: h.c.machine.Image().Env, Dir: h.c.machine.Image().WorkingDir,
-			Log: req.GetLog(),
+		_, err := h.c.machine.Jobs().Exec(ctx, id, h.c.withDefaults(supervisor.Process{
+			Request: req, Log: req.GetLog(),
 			Accepted: func() error {
 				err := h.c.host.provider.UseFeature(feature.Processes)
 				if err == nil && req.GetLog() {
@@ -24,7 +23,7 @@ func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 				}
 				return err
 			},
-		})
+		}))
 		return err
 	})
 	res.JobId = &id

@@ -1,6 +1,7 @@
 package container
 
 import (
+	"cmp"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -17,6 +18,13 @@ type snapshotStore interface {
 // An edit changes a copy of a snapshot, or refuses to. It must not change the
 // elements of the snapshot's slices, which readers share.
 type edit func(*depot.Snapshot) error
+
+func noEdit(*depot.Snapshot) error { return nil }
+
+// together returns the edit that makes both, or neither.
+func together(first, second edit) edit {
+	return func(s *depot.Snapshot) error { return cmp.Or(first(s), second(s)) }
+}
 
 // A record is a container's snapshot in memory, and keeps the stored one in step.
 type record struct {

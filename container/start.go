@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
@@ -46,6 +47,9 @@ func (h hooks) DoStart(_ *proto.StartRequest, res *proto.StartResponse) error {
 	if err := c.require(stopped, active); err != nil || c.state() == active {
 		return err
 	}
+	if main := c.snapshot().Main; main != nil && main.Remove {
+		return fault.WrongState.Of(fault.Container).New("the container is about to be removed, as its Launch asked", "launch it again")
+	}
 	// A Stop may have failed, or been overtaken before it ended anything.
 	if _, err := c.machine.EndProcesses(termGrace); err != nil {
 		return err
@@ -58,6 +62,7 @@ func (h hooks) DoStart(_ *proto.StartRequest, res *proto.StartResponse) error {
 			return err
 		}
 	}
+	defer c.followMain() // Its events come after "start".
 	if err := c.activate(reactivate); err != nil {
 		return err
 	}
@@ -92,10 +97,15 @@ func (c *instance) boot() error {
 	if err := c.record.commit(mark); err != nil {
 		return err
 	}
-	return c.machine.Boot(c.snapshot())
+	s := c.snapshot()
+	if err := c.machine.Boot(s); err != nil || s.Main == nil {
+		return err
+	}
+	return c.machine.MakeWorkingDir(string(s.Main.Dir))
 }
 
-// activate records that the machine is ready for jobs, along with another edit.
+// activate starts the main process, if there is one, and records that the machine
+// is ready for jobs, along with another edit.
 func (c *instance) activate(also edit) error {
 	baseline, err := c.machine.TakeBaseline()
 	if err != nil {
@@ -104,10 +114,16 @@ func (c *instance) activate(also edit) error {
 	if err := c.machine.ResumeNames(c.snapshot().Settings); err != nil {
 		return err
 	}
-	if err := c.record.commit(func(s *depot.Snapshot) error {
-		s.NeedsBoot, s.Baseline, s.OOMKills = false, baseline, 0
-		return also(s)
-	}); err != nil {
+	recordMain, err := c.startMain(false)
+	if err == nil {
+		err = c.record.commit(func(s *depot.Snapshot) error {
+			s.NeedsBoot, s.Baseline, s.OOMKills = false, baseline, 0
+			return together(also, recordMain)(s)
+		})
+	}
+	if err != nil {
+		_, killErr := c.machine.EndProcesses(0)
+		c.warn("end the main process", killErr)
 		return err
 	}
 	if alive := c.observe(); !alive {

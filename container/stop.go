@@ -15,8 +15,8 @@ const termGrace = 10 * time.Second
 // BeforeStop closes the container to new jobs. The server does that ahead of its
 // own Stop, which must not undo a Start that has come in between.
 func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
-	if h.peer != nil && h.c.state() != stopped {
-		h.c.note(moveTo(stopped))
+	if s := h.c.snapshot(); h.peer != nil && (state(s.State) != stopped || s.Main != nil && !s.Main.StaysStopped) {
+		h.c.note(together(moveTo(stopped), editMain(func(m *depot.Main) { m.StaysStopped = true })))
 	}
 	return nil
 }

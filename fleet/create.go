@@ -54,18 +54,30 @@ func (c *Client) Spread() func(context.Context, *proto.CreateRequest) (*proto.Cr
 	}
 }
 
-func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings spread) (*proto.CreateResponse, error) {
+func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings spread) (response *proto.CreateResponse, err error) {
+	err = c.onBestHost(ctx, request, siblings, func(host *client.Client, named *proto.CreateRequest) (err error) {
+		response, err = host.Create(ctx, named)
+		return err
+	})
+	return response, err
+}
+
+// A sender asks a host for a container, with a request that has a handle.
+type sender func(*client.Client, *proto.CreateRequest) error
+
+// onBestHost calls send for one host after another, until one has made the container.
+func (c *Client) onBestHost(ctx context.Context, request *proto.CreateRequest, siblings spread, send sender) error {
 	named := request.GetHandle() != ""
 	switch handle := request.GetHandle(); {
 	case len(handle) > maxHandle:
-		return nil, &client.Error{Message: fmt.Sprintf("the handle has %d bytes and the limit is %d", len(handle), maxHandle), Code: string(fault.Invalid)}
+		return &client.Error{Message: fmt.Sprintf("the handle has %d bytes and the limit is %d", len(handle), maxHandle), Code: string(fault.Invalid)}
 	case !named:
 		copied := &proto.CreateRequest{}
 		protobuf.Merge(copied, request)
 		copied.Handle, request = new(newHandle()), copied
 	default:
 		if err := c.requireFree(ctx, handle); err != nil {
-			return nil, err
+			return err
 		}
 	}
 
@@ -73,25 +85,24 @@ func (c *Client) create(ctx context.Context, request *proto.CreateRequest, sibli
 	for {
 		host, claim, err := c.place(ctx, request, named, siblings, failures.hosts)
 		if errors.Is(err, client.ErrHandleTaken) || ctx.Err() != nil && err != nil {
-			return nil, err
+			return err
 		} else if err != nil {
-			return nil, cmp.Or(failures.err, err)
+			return cmp.Or(failures.err, err)
 		}
 		// Connecting first tells a host that is away or draining, which has
 		// certainly made nothing, from one that is lost during the Create.
 		if _, err = host.Client.Hello(ctx); err == nil {
-			var response *proto.CreateResponse
-			if response, err = host.Client.Create(ctx, request); err == nil {
+			if err = send(host.Client, request); err == nil {
 				claim.Settle(ctx)
-				return response, nil
+				return nil
 			} else if mayExist(err) {
 				claim.Release(ctx)
-				return nil, withHostName(host.Name, err)
+				return withHostName(host.Name, err)
 			}
 		}
 		claim.Abandon(ctx)
 		if !failures.add(host.Name, withHostName(host.Name, err)) {
-			return nil, failures.err
+			return failures.err
 		}
 	}
 }

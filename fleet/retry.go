@@ -32,7 +32,7 @@ func (f *createFailures) add(host string, err error) (tryAnother bool) {
 	case class.Kind == fault.Invalid, class == fault.Exhausted.Of(fault.Container):
 		f.err = err
 		return false
-	case class.Kind == fault.Internal, class.Subject == fault.Image:
+	case class.Kind == fault.Internal, class.Subject == fault.Image, class.Subject == fault.Program:
 		// Asking every host for an image would flood its registry.
 		f.shared++
 	}

@@ -66,7 +66,7 @@ func (c *Client) locate(ctx context.Context, handle string) (records.Location, e
 // response of its type.
 //
 //   - A request that names a handle goes to that container's host.
-//   - Create is [Client.Create].
+//   - Create is [Client.Create], and Launch is [Client.Launch].
 //   - List has the handles of [Client.List], but leaves out those on
 //     unreachable hosts when it selects by label.
 //   - BulkInfo covers all hosts. A container on an unreachable host has an
@@ -80,6 +80,8 @@ func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, 
 	switch r := request.(type) {
 	case *proto.CreateRequest:
 		return payload(c.Create(ctx, r))
+	case *proto.LaunchRequest:
+		return payload(c.Launch(ctx, r))
 	case *proto.ListRequest:
 		return payload(c.listHandles(ctx, r))
 	case *proto.BulkInfoRequest:

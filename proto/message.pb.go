@@ -68,6 +68,7 @@ const (
 	Message_PullImage      Message_Type = 150
 	Message_ListImages     Message_Type = 151
 	Message_RemoveImage    Message_Type = 152
+	Message_Launch         Message_Type = 160
 	Message_Logs           Message_Type = 170
 	Message_Start          Message_Type = 180
 	Message_NetOutRemove   Message_Type = 200
@@ -118,6 +119,7 @@ var (
 		150: "PullImage",
 		151: "ListImages",
 		152: "RemoveImage",
+		160: "Launch",
 		170: "Logs",
 		180: "Start",
 		200: "NetOutRemove",
@@ -165,6 +167,7 @@ var (
 		"PullImage":      150,
 		"ListImages":     151,
 		"RemoveImage":    152,
+		"Launch":         160,
 		"Logs":           170,
 		"Start":          180,
 		"NetOutRemove":   200,
@@ -678,11 +681,11 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xbb\x16\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xfc\x16\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xc8\x15\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\x89\x16\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
@@ -765,7 +768,9 @@ const file_warden_message_proto_rawDesc = "" +
 	"ListImages\x10\x97\x01\x1a \xea\xfa\x1b\x1c\n" +
 	"\x18List the server's images\x10\x01\x12>\n" +
 	"\vRemoveImage\x10\x98\x01\x1a,\xea\xfa\x1b(\n" +
-	"&Remove an image that no container uses\x12;\n" +
+	"&Remove an image that no container uses\x12?\n" +
+	"\x06Launch\x10\xa0\x01\x1a2\xea\xfa\x1b.\n" +
+	",Run an image as a service in a new container\x12;\n" +
 	"\x04Logs\x10\xaa\x01\x1a0\xea\xfa\x1b,\n" +
 	"&Print the log of a container's process\x10\x01 \x01\x127\n" +
 	"\x05Start\x10\xb4\x01\x1a+\xea\xfa\x1b'\n" +

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/warden/warden/container"
 	"github.com/warden/warden/internal/access/owner"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -83,6 +84,16 @@ func (r *registry) disconnect(c *connection) {
 	r.review()
 }
 
+// condemn has a container destroyed now or, during a drain, leaves that to the next server.
+func (r *registry) condemn(c container.Container) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if e := r.lookUp(c.Handle()); e != nil && e.ID == c.ID {
+		e.condemned = true
+		r.review()
+	}
+}
+
 func (r *registry) reapExpired() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,10 +117,11 @@ func (r *registry) review() {
 	now := time.Now()
 	for _, e := range r.entries {
 		grace, mortal := e.GraceTime()
-		if !mortal || e.reaping || e.namers > 0 || e.arrival < max(newest[owner.None], newest[e.owner]) {
+		spared := !mortal || e.namers > 0 || e.arrival < max(newest[owner.None], newest[e.owner])
+		if e.reaping || spared && !e.condemned {
 			continue
 		}
-		if left := grace - now.Sub(e.released); left <= 0 {
+		if left := grace - now.Sub(e.released); left <= 0 || e.condemned {
 			e.reaping = true
 			r.reap(e)
 		} else if soonest == 0 || left < soonest {
@@ -130,10 +142,14 @@ func (r *registry) stopReaping() {
 	}
 }
 
-// reap destroys a container in the background.
+// reap destroys a container in the background. The caller holds the registry's lock.
 func (s *Server) reap(e *entry) {
+	reason := "grace time is over"
+	if e.condemned {
+		reason = "removing a container whose main process has ended"
+	}
 	s.busy.Go(func() {
-		s.log.Info("grace time is over", "handle", e.Handle())
+		s.log.Info(reason, "handle", e.Handle())
 		_, _ = e.Dispatch(nil, &proto.DestroyRequest{Handle: new(e.Handle())}) // Dispatch logs a failure
 		s.registry.update(e, false)
 		if !e.Destroyed() {

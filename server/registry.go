@@ -28,7 +28,8 @@ type entry struct {
 	namers int
 	// released is when a connection last let go of it.
 	released time.Time
-	reaping  bool
+	// condemned means that it is reaped whoever refers to it.
+	condemned, reaping bool
 }
 
 // The registry knows the containers and connections, and who refers to whom.

@@ -80,8 +80,8 @@ func (s *Server) route(x *request, spec requests.Spec, req proto.Payload, contai
 		s.registry.update(e, spec.Reserves)
 		return res, err
 	}
-	if create, ok := req.(*proto.CreateRequest); ok {
-		return s.create(x, create)
+	if create, ok := feature.Creation(req); ok {
+		return s.create(x, req, create.GetHandle())
 	}
 	began := time.Now()
 	res, err := s.table.Dispatch(hooks{s, x}, req)
@@ -91,10 +91,10 @@ func (s *Server) route(x *request, spec requests.Spec, req proto.Payload, contai
 
 // create hands the request to a newborn container and registers it. The handle is
 // held meanwhile, so that two Creates cannot both get it.
-func (s *Server) create(x *request, req *proto.CreateRequest) (proto.Payload, error) {
-	named := req.GetHandle() != ""
+func (s *Server) create(x *request, req proto.Payload, handle string) (proto.Payload, error) {
+	named := handle != ""
 	if named {
-		release, err := s.registry.reserve(req.GetHandle())
+		release, err := s.registry.reserve(handle)
 		if err != nil {
 			return nil, err
 		}
@@ -109,6 +109,7 @@ func (s *Server) create(x *request, req *proto.CreateRequest) (proto.Payload, er
 		_, _ = c.Dispatch(nil, &proto.DestroyRequest{Handle: new(c.Handle())}) // Dispatch logs a failure.
 		return nil, err
 	}
+	c.Registered(func() { s.registry.condemn(c) })
 	return res, nil
 }
 

@@ -108,7 +108,13 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.registry.adopt(recovered, s.host.ReadOnly() == nil)
+	writable := s.host.ReadOnly() == nil
+	s.registry.adopt(recovered, writable)
+	if writable {
+		for _, c := range recovered {
+			c.Registered(func() { s.registry.condemn(c) })
+		}
+	}
 	if err := s.serveSockets(); err != nil {
 		return nil, err
 	}
@@ -132,7 +138,7 @@ func newServer(options Options) (_ *Server, err error) {
 func (s *Server) checkHooks() error {
 	for _, spec := range requests.All() {
 		served := s.table.Handles(spec.Type)
-		if spec.Target == requests.Container || spec.Type == proto.Message_Create {
+		if spec.Target == requests.Container || spec.Type == proto.Message_Create || spec.Type == proto.Message_Launch {
 			served = s.host.Serves(spec.Type)
 		}
 		if !served {

@@ -19,6 +19,8 @@ import (
 type attachment struct {
 	input, terminal bool
 	output          client.Output
+	// ended, unless nil, is called once the job has ended and that has been reported.
+	ended func()
 }
 
 // attach connects the session to a job until it ends, and exits with its status.
@@ -35,6 +37,9 @@ func (s *session) attach(ctx context.Context, j *job, a attachment) error {
 		return nil
 	} else if err != nil {
 		return j.explain(err)
+	}
+	if a.ended != nil && exit != nil {
+		defer a.ended()
 	}
 	switch exit.GetOutcome() {
 	case proto.ExitStatus_RUNNING, proto.ExitStatus_EXITED:

@@ -20,6 +20,7 @@ type entry struct {
 // message. The requests of other files are listed under the server.
 var groupsByFile = map[string]string{
 	"warden/container.proto": groupContainers,
+	"warden/launch.proto":    groupContainers,
 	"warden/info.proto":      groupContainers,
 	"warden/events.proto":    groupContainers,
 	"warden/job.proto":       groupJobs,
@@ -40,6 +41,10 @@ var catalog = map[proto.Message_Type]entry{
 		"create web --memory 256M --disk 1G -p 8080 -l team=blue --grace_time never",
 		"create --image debian:12 -v /srv/data:/data:rw",
 		"create workspace --keep"}},
+	proto.Message_Launch: {examples: words{
+		"launch db --image postgres:16 -e POSTGRES_PASSWORD=x -p 5432 -m 512M --restart always",
+		"launch web --image nginx -P --health-cmd 'curl -f localhost'",
+		"launch --rm -it --image debian:12 -- bash"}},
 	proto.Message_Stop:      {several: true, examples: words{"stop web", "stop db --timeout 1m", "stop --handle web --kill"}},
 	proto.Message_Start:     {several: true, examples: words{"start web db"}},
 	proto.Message_Destroy:   {several: true, aliases: words{"rm"}, examples: words{"destroy web db"}},

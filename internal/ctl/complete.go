@@ -83,7 +83,7 @@ func (s *session) completerOf(flag *pflag.Flag) cobra.CompletionFunc {
 		return s.completeHandle
 	case field.Enum() != nil:
 		return cobra.FixedCompletions(enumNames(field.Enum()), noFiles)
-	case field.Name() == "signal":
+	case field.Name() == "signal", field.Name() == "stop_signal":
 		return cobra.FixedCompletions([]string{"HUP", "INT", "QUIT", "KILL", "USR1", "USR2", "TERM", "CONT", "STOP"}, noFiles)
 	case field.Name() == "grace_time":
 		return cobra.FixedCompletions([]string{"never"}, noFiles)

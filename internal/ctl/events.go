@@ -64,6 +64,11 @@ func (s *session) printEvent(event *proto.EventsResponse) error {
 			line += " outcome=" + event.GetExit().GetOutcome().String()
 		}
 	}
+	if main := event.GetMain(); main.GetHealth() != "" && event.GetType() == "health" {
+		line += " health=" + printable(main.GetHealth())
+	} else if main != nil {
+		line += fmt.Sprintf(" state=%s restarts=%d", printable(main.GetState()), main.GetRestarts())
+	}
 	if event.Missed != nil {
 		line += fmt.Sprintf(" count=%d", event.GetMissed())
 	}

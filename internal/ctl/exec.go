@@ -92,14 +92,7 @@ func (s *session) shellCommand() *cobra.Command {
 }
 
 func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal, detach bool) error {
-	request.Env = inherited(request.Env)
-	if terminal && request.Terminal == nil {
-		rows, columns := terminalSize(s.stdout)
-		request.Terminal = &proto.TerminalSize{Rows: new(uint32(rows)), Columns: new(uint32(columns))}
-	}
-	if request.Terminal != nil && !slices.ContainsFunc(request.Env, func(pair string) bool { return strings.HasPrefix(pair, "TERM=") }) {
-		request.Env = append(request.Env, "TERM="+cmp.Or(os.Getenv("TERM"), "xterm"))
-	}
+	request.Terminal, request.Env = s.withTerminal(terminal, request.Terminal, inherited(request.Env))
 	if detach {
 		return withShellStatus(s.sendAndPrint(ctx, request))
 	}
@@ -114,6 +107,18 @@ func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal
 	return s.forwardingSignals(ctx, j, func(ctx context.Context) error {
 		return s.attach(ctx, j, attachment{input: request.GetStdin(), terminal: request.Terminal != nil})
 	})
+}
+
+// withTerminal fills in the size and the TERM of a process that is to have a terminal.
+func (s *session) withTerminal(wanted bool, size *proto.TerminalSize, env []string) (*proto.TerminalSize, []string) {
+	if wanted && size == nil {
+		rows, columns := terminalSize(s.stdout)
+		size = &proto.TerminalSize{Rows: new(uint32(rows)), Columns: new(uint32(columns))}
+	}
+	if size != nil && !slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "TERM=") }) {
+		env = append(env, "TERM="+cmp.Or(os.Getenv("TERM"), "xterm"))
+	}
+	return size, env
 }
 
 // withShellStatus gives a program that did not start the status that a shell would.

@@ -19,6 +19,12 @@ var flagLetters = map[protoreflect.FullName]string{
 	"warden.ExecRequest.env":  "e",
 	"warden.ExecRequest.dir":  "w",
 	"warden.ExecRequest.user": "u",
+
+	"warden.LaunchRequest.env":         "e",
+	"warden.LaunchRequest.dir":         "w",
+	"warden.LaunchRequest.user":        "u",
+	"warden.LaunchRequest.attach":      "a",
+	"warden.LaunchRequest.publish_all": "P",
 }
 
 // A word in backquotes names the flag's value in the help.
@@ -53,7 +59,7 @@ var flagHelp = map[string]string{
 	"argv":            "one `WORD` of the command; repeatable",
 	"env":             "set `KEY=VALUE`, or pass on KEY from this environment; repeatable",
 	"dir":             "start in `DIR` (default: the image's, else the user's home)",
-	"user":            "run as `USER` or USER:GROUP (default vcap)",
+	"user":            "run as `USER` or USER:GROUP (default: the main process's, else vcap)",
 	"stdin":           "keep standard input open; false gives the process none",
 	"ExecRequest.log": "with --detach, store the output for 'wardenctl logs'",
 	"timeout_ms":      "kill the process after this many milliseconds",
@@ -104,6 +110,22 @@ var flagHelp = map[string]string{
 	"PutFilesRequest.archive":         "keep the stream's owners; writes as the container's root",
 	"PutFilesRequest.owner":           "give the files to `USER` or USER:GROUP of the container; writes as its root",
 	"GetFilesRequest.archive":         "put owners and hard links in the stream",
+
+	"entrypoint":                  "run `PROGRAM` instead of the image's entrypoint and command; '' is none",
+	"args":                        "one `WORD` of the command; repeatable",
+	"restart":                     "no, on-failure[:COUNT] or always (default no)",
+	"max_restarts":                "with on-failure, give up after this many restarts",
+	"stop_signal":                 "what stop sends first (default: the image's, else TERM)",
+	"publish_all":                 "map each port that the image exposes",
+	"LaunchRequest.attach":        "stay in the foreground with standard input, and exit with the process's status",
+	"LaunchRequest.remove":        "destroy the container when the process has ended",
+	"LaunchRequest.dir":           "start in `DIR`, which is made if need be (default: the image's, else /)",
+	"LaunchRequest.user":          "run as `USER` or USER:GROUP (default: the image's, else root)",
+	"HealthCheck.command":         "check the health with this shell `SCRIPT` (default: the image's check)",
+	"HealthCheck.interval_ms":     "the `TIME` between checks (default 30s)",
+	"HealthCheck.timeout_ms":      "the `TIME` that a check may take (default 30s)",
+	"HealthCheck.start_period_ms": "the `TIME` after a start in which failures do not count",
+	"HealthCheck.retries":         "unhealthy after this many failures in a row (default 3)",
 
 	"memory_bytes":    "limit memory and swap together",
 	"cpu_shares":      "the weight against other busy containers",

@@ -37,12 +37,16 @@ func bindFields(flags *pflag.FlagSet, args []string, prefix string, fields []pro
 				})
 			}
 		default:
-			bindFields(flags, args, name+".", fieldsOf(field.Message()), func() protoreflect.Message {
+			bindFields(flags, args, flagPrefix(name), fieldsOf(field.Message()), func() protoreflect.Message {
 				return parent().Mutable(field).Message()
 			})
 		}
 	}
 }
+
+// flagPrefix begins the flags of a nested message. Those of a Launch's create are
+// spelt as for a Create.
+func flagPrefix(name string) string { return strings.TrimPrefix(name+".", "create.") }
 
 func bindScalar(flags *pflag.FlagSet, name string, value *fieldFlag) *pflag.Flag {
 	flag := flags.VarPF(value, name, flagLetters[value.field.FullName()], fieldHelp(value.field))
@@ -189,7 +193,7 @@ func numberSyntax(field protoreflect.FieldDescriptor) (placeholder string, parse
 		return "SIZE", parseSize
 	case name == "grace_time", name == "timeout":
 		return "TIME", inUnits(time.Second)
-	case name == "signal":
+	case strings.HasSuffix(name, "signal"):
 		return "SIGNAL", parseSignal
 	default:
 		return "N", parseCount

@@ -21,6 +21,7 @@ type summary struct {
 	Handle      string            `json:"handle"`
 	Host        string            `json:"host,omitempty"`
 	State       string            `json:"state"`
+	Main        *message          `json:"main,omitempty"`
 	Blocked     []uint32          `json:"blocked_job_ids,omitempty"`
 	Error       string            `json:"error,omitempty"`
 	Address     string            `json:"address"`
@@ -34,6 +35,8 @@ type summary struct {
 	Pids        uint64            `json:"pids"`
 	CreatedAt   time.Time         `json:"created_at,omitzero"`
 	Labels      map[string]string `json:"labels"`
+
+	main *proto.MainProcess
 }
 
 type port struct {
@@ -152,6 +155,9 @@ func summarize(entry *proto.BulkInfoResponse_Entry) summary {
 	if errors.Is(client.EntryError(entry), client.ErrUnavailable) { // its host in the fleet is lost
 		c.State = "unreachable"
 	}
+	if c.main = info.GetMain(); c.main != nil {
+		c.Main = &message{c.main}
+	}
 	limit := memory.GetHierarchicalMemoryLimit()
 	if details != nil {
 		limit = details.GetLimits().GetMemoryBytes()
@@ -182,7 +188,7 @@ func (c summary) row(cells ...string) []string {
 
 // state adds to the container's state what is worth knowing of its processes.
 func (c summary) state() string {
-	var notes []string
+	notes := mainNotes(c.main)
 	switch len(c.Blocked) {
 	case 0:
 	case 1:

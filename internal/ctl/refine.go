@@ -17,6 +17,8 @@ func (s *session) refine(c *requestCommand) {
 	switch request := c.request.(type) {
 	case *proto.CreateRequest:
 		s.refineCreate(c, request)
+	case *proto.LaunchRequest:
+		s.refineLaunch(c, request)
 	case *proto.StopRequest:
 		c.send = s.stop
 	case *proto.ListRequest:
@@ -99,6 +101,8 @@ func (s *session) anchorPaths(request proto.Payload) error {
 			err = errors.Join(err, anchor(mount.SrcPath, ""))
 		}
 		return err
+	case *proto.LaunchRequest:
+		return s.anchorPaths(r.Create)
 	case *proto.CopyInRequest:
 		return anchor(r.SrcPath, "")
 	case *proto.CopyOutRequest:

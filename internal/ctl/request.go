@@ -169,7 +169,7 @@ func missingField(prefix string, m protoreflect.Message) (missing string) {
 				missing = cmp.Or(missing, missingField(fmt.Sprintf("%s[%d].", name, i), m.Get(field).List().Get(i).Message()))
 			}
 		case required || m.Has(field):
-			missing = cmp.Or(missing, missingField(name+".", m.Get(field).Message()))
+			missing = cmp.Or(missing, missingField(flagPrefix(name), m.Get(field).Message()))
 		}
 	}
 	return missing

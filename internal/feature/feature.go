@@ -84,12 +84,29 @@ func OfRequest(t proto.Message_Type) compat.Features {
 func UsedBy(request proto.Payload) compat.Features {
 	t, _ := proto.TypeOf(request) // no feature claims the zero type
 	fields := fieldsIn(request.ProtoReflect())
-	create, _ := request.(*proto.CreateRequest)
+	create, _ := Creation(request)
+	launch, _ := request.(*proto.LaunchRequest)
 	return where(func(d declaration) bool {
 		return slices.Contains(d.requests, t) ||
 			slices.ContainsFunc(d.fields, func(name string) bool { return fields[name] }) ||
-			d.id == Images && IsImage(create.GetRootfs())
+			d.id == Images && IsImage(create.GetRootfs()) ||
+			launch != nil && launchNeeds(launch, d.id)
 	})
+}
+
+// Creation reports whether a request makes a container, and returns what it says
+// of that container, which may be nil.
+func Creation(request proto.Payload) (*proto.CreateRequest, bool) {
+	if launch, ok := request.(*proto.LaunchRequest); ok {
+		return launch.GetCreate(), true
+	}
+	create, ok := request.(*proto.CreateRequest)
+	return create, ok
+}
+
+// launchNeeds reports whether a Launch uses a feature that none of its fields names.
+func launchNeeds(launch *proto.LaunchRequest, id compat.ID) bool {
+	return id == Processes || id == Supervision || id == Logs || id == Keep && !launch.GetRemove()
 }
 
 // fieldsIn returns the fields set in m and the messages within it. An enum at

@@ -29,6 +29,7 @@ const (
 	ErrorCodes      compat.ID = 21
 	ContainerIDs    compat.ID = 22
 	GraceTimeLabels compat.ID = 23
+	Launch          compat.ID = 24
 	OOMKill         compat.ID = 25
 	StopTimeout     compat.ID = 26
 	Supervision     compat.ID = 27
@@ -97,6 +98,7 @@ var table = []declaration{
 	{id: ErrorCodes, name: "error-codes"},
 	{id: ContainerIDs, name: "container-ids"},
 	{id: GraceTimeLabels, name: "grace-time-labels", fields: []string{"SetGraceTimeRequest.labels"}},
+	{id: Launch, name: "launch", depot: readOnly, requests: types{proto.Message_Launch}},
 	{id: OOMKill, name: "oom-kill", depot: readOnly, fields: []string{"CreateRequest.on_oom"}},
 	{id: StopTimeout, name: "stop-timeout", fields: []string{"StopRequest.timeout"}},
 	{id: PrivatePorts, name: "private-ports", depot: readOnly,

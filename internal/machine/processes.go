@@ -20,12 +20,14 @@ func (m *Machine) Thaw() error { return m.cgroup().Thaw() }
 
 // EndProcesses ends every process but init, which still has statuses to report.
 // They get TERM and the grace period before KILL, or KILL at once if that is 0.
-// killed reports that some outlasted it.
+// A main process goes first. killed reports that some outlasted the period.
 func (m *Machine) EndProcesses(grace time.Duration) (killed bool, err error) {
-	if grace > 0 {
-		if killed, err = m.terminate(time.Now().Add(grace)); err != nil {
-			return false, fmt.Errorf("stop the container: %w", err)
-		}
+	deadline := time.Now().Add(grace)
+	if killed, err = m.stopMain(grace); err == nil && grace > 0 && !killed {
+		killed, err = m.terminate(deadline)
+	}
+	if err != nil {
+		return false, fmt.Errorf("stop the container: %w", err)
 	}
 	ctx, cancel := kernelContext()
 	defer cancel()
@@ -34,7 +36,7 @@ func (m *Machine) EndProcesses(grace time.Duration) (killed bool, err error) {
 	}
 	m.suspendNames()
 	// An init that does not answer must not keep its container from stopping.
-	ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel = context.WithTimeout(ctx, initPatience)
 	defer cancel()
 	if err := m.Jobs().Settle(ctx); ctx.Err() != nil {
 		m.warn("collect the jobs' statuses", err)

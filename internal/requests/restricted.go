@@ -52,6 +52,8 @@ var restricted = map[protoreflect.Name]fields{
 	"Label":           {Plain: "key value"},
 
 	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep net_out on_oom"},
+	"LaunchRequest":       {Plain: "create entrypoint args env dir user restart max_restarts health stop_signal publish_all remove attach terminal"},
+	"HealthCheck":         {Plain: "command interval_ms timeout_ms start_period_ms retries"},
 	"InfoRequest":         onlyHandle,
 	"StartRequest":        onlyHandle,
 	"StopRequest":         {Name: "handle", Plain: "background kill timeout"},
@@ -100,6 +102,7 @@ var restricted = map[protoreflect.Name]fields{
 // replies has the fields of replies that do not pass as they are.
 var replies = map[protoreflect.Name]fields{
 	"CreateResponse": onlyHandle,
+	"LaunchResponse": onlyHandle,
 	"ListResponse":   {Name: "handles"},
 	"EventsResponse": onlyHandle,
 	"Entry":          onlyHandle,

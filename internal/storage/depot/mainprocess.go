@@ -17,6 +17,10 @@ type Main struct {
 	Health      *HealthCheck `json:"health,omitzero"`
 	Terminal    *Terminal    `json:"terminal,omitzero"`
 
+	// Job is the latest that ran it. LastExit is nil until that has ended for good.
+	Job      uint32    `json:"job"`
+	LastExit *MainExit `json:"last_exit,omitzero"`
+
 	// Remove means that the container is destroyed when the process has ended.
 	Remove bool `json:"remove,omitzero"`
 	// Attach means that the client that launched it wants all of its first run.
@@ -24,6 +28,15 @@ type Main struct {
 	// StaysStopped means that a client stopped it or that it had finished, so a
 	// reboot does not run it again.
 	StaysStopped bool `json:"stays_stopped,omitzero"`
+}
+
+// A MainExit is how a main process ended. Unlike its job, it outlasts a reboot.
+type MainExit struct {
+	Code        uint32 `json:"code"`
+	Signal      uint32 `json:"signal,omitzero"`
+	OutOfMemory bool   `json:"out_of_memory,omitzero"`
+	Lost        bool   `json:"lost,omitzero"`
+	Restarts    uint32 `json:"restarts,omitzero"`
 }
 
 // A Restart is a restart policy.

@@ -135,6 +135,7 @@ func (s *Snapshot) Features() compat.Features {
 		feature.Groups:       len(s.Groups) > 0,
 		feature.PidsLimit:    s.Limits.Pids != nil,
 		feature.CPUCap:       s.Limits.Cores != 0,
+		feature.Launch:       s.Main != nil,
 		feature.OOMKill:      s.SurvivesOOM && s.Main == nil,
 		feature.Start:        len(s.Mounts) > 0 || s.Baseline != Baseline{},
 		feature.Keep:         s.Allocation.Keep,
