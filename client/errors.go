@@ -43,6 +43,7 @@ var (
 	ErrAboutNetwork   = about(fault.Network)
 	ErrAboutFeature   = about(fault.Feature)
 	ErrAboutDepot     = about(fault.Depot)
+	ErrAboutVolume    = about(fault.Volume)
 )
 
 // Common pairs of a kind and a subject.

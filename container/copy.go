@@ -33,7 +33,7 @@ func (c *instance) withFiles(run func(transfer.Container) error) error {
 	if err == nil {
 		defer done()
 		a := c.machine.Allocation()
-		err = run(transfer.Container{Root: root, IDs: a.IDs, Cgroup: a.Cgroup, Users: c.host.config.User})
+		err = run(transfer.Container{Root: root, IDs: a.IDs, Cgroup: a.Cgroup, Users: c.host.config.User, NoSetID: c.snapshot().WritesAsHostUser()})
 	} else {
 		err = fmt.Errorf("open the container's root: %w", err)
 	}

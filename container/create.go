@@ -16,7 +16,7 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-const maxHandle, maxBindMounts = 1024, 256
+const maxHandle = 1024
 
 // DoCreate makes a container that has no main process.
 func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) error {
@@ -33,6 +33,7 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 	if err := cmp.Or(checkLaunch(launch), err); err != nil {
 		return err
 	}
+	spec.machine.ImageDefaults, spec.machine.User = launch != nil, launch.GetUser()
 	created := false
 	defer func() { // Deferred, so that it also runs after a panic.
 		if !created {
@@ -65,7 +66,7 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 			return err
 		}
 	}
-	if err := m.Mount(spec.mounts); err != nil {
+	if err := c.mount(h.peer.UntilDrain(), spec); err != nil {
 		return err
 	}
 	if spec.settings.Mappings, err = c.takePorts(spec.ports); err != nil {
@@ -87,6 +88,7 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 		return errors.New("the container's init died as it was being created")
 	}
 	created = true
+	m.ConfirmVolumes()
 	c.host.living.Store(c, nil)
 	res.Handle, res.Mappings = new(c.handle()), mappingsToWire(spec.settings.Mappings)
 	if h.peer.Features().Has(feature.ContainerIDs) {
@@ -114,13 +116,8 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 	spec.machine.Rootfs = cmp.Or(req.GetRootfs(), h.config.Server.Rootfs)
 	spec.machine.Keep = req.GetKeep()
 	spec.settings.GraceTime = graceTime(req.GraceTime, req.GetNeverReap() || req.GetKeep() && req.GraceTime == nil, h.config.Server.GraceTime)
-	if spec.mounts, err = parseBindMounts(req.GetBindMounts()); err != nil {
+	if err := h.parseMounts(req, &spec); err != nil {
 		return spec, err
-	}
-	if req.GetKeep() || h.config.Server.Features.Has(feature.Start) {
-		if spec.recordedMounts, err = machine.RecordMounts(spec.mounts); err != nil {
-			return spec, err
-		}
 	}
 	if spec.ports, err = parseMappings(req.GetMappings()); err != nil {
 		return spec, err
@@ -139,22 +136,6 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 	}
 	spec.settings.Limits, err = withLimits(depot.Limits{}, req.GetLimits())
 	return spec, err
-}
-
-func parseBindMounts(wanted []*proto.CreateRequest_BindMount) ([]sandbox.Mount, error) {
-	if err := atMost(maxBindMounts, len(wanted), "bind mounts"); err != nil {
-		return nil, err
-	}
-	var mounts []sandbox.Mount
-	for _, w := range wanted {
-		// Any mode but RW is read-only, also one from a newer protocol.
-		mount := sandbox.Mount{Source: w.GetSrcPath(), Target: w.GetDstPath(), ReadOnly: w.GetMode() != proto.CreateRequest_BindMount_RW}
-		if err := mount.Validate(); err != nil {
-			return nil, err
-		}
-		mounts = append(mounts, mount)
-	}
-	return mounts, nil
 }
 
 // parseNetwork takes an address, with or without the /30 that it stands for.

@@ -77,7 +77,7 @@ func (*fakeMachine) Stats() (machine.Stats, error)           { return machine.St
 func (*fakeMachine) Check(_, _ depot.Settings) error         { return nil }
 func (f *fakeMachine) MemoryLimit() (uint64, error)          { return f.applied.Limits.Memory, nil }
 func (f *fakeMachine) OOMKills() (uint64, error)             { return f.oomKills, nil }
-func (f *fakeMachine) Mount([]sandbox.Mount) error           { return f.step("mount", nil) }
+func (*fakeMachine) ConfirmVolumes()                         {}
 func (f *fakeMachine) Freeze() error                         { return f.step("freeze", nil) }
 func (f *fakeMachine) Thaw() error                           { return f.step("thaw", nil) }
 func (f *fakeMachine) Halt() error                           { return f.step("halt", nil) }
@@ -86,6 +86,10 @@ func (f *fakeMachine) DeleteSnapshot() error                 { return f.step("de
 
 func (f *fakeMachine) EndProcesses(time.Duration) (bool, error) {
 	return false, f.step("end processes", nil)
+}
+
+func (f *fakeMachine) Mount(context.Context, string, machine.Spec, []sandbox.Mount) (machine.Mounted, error) {
+	return machine.Mounted{}, f.step("mount", nil)
 }
 
 func (f *fakeMachine) Apply(_, next depot.Settings) error {

@@ -37,6 +37,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if s := c.snapshot(); features.Has(feature.Groups) && len(s.MemberNames) > 0 {
 		info.Groups, info.Aliases = s.Groups, s.MemberNames[1:]
 	}
+	if features.Has(feature.Volumes) {
+		info.Volumes = volumeMountsToWire(c.snapshot().Volumes)
+	}
 	if features.Has(feature.ContainerIDs) {
 		info.ContainerId = new(c.exported.ID)
 	}

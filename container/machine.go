@@ -25,7 +25,8 @@ type kernelSide interface {
 	machineBoot
 
 	MakeWorkingDir(path string) error
-	Mount([]sandbox.Mount) error
+	Mount(ctx context.Context, handle string, spec machine.Spec, binds []sandbox.Mount) (machine.Mounted, error)
+	ConfirmVolumes()
 	OpenRoot() (root *os.File, done func(), err error)
 	ExpectWrites()
 	CommitWrites()

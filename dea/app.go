@@ -45,6 +45,8 @@ type App struct {
 
 	// Limits may be nil. With a limit on disk bytes, inodes default to 200,000.
 	Limits *proto.Limits
+	// Volumes are mounted in the instance. Those with names outlive it.
+	Volumes []*proto.VolumeMount
 	// Egress opens outbound traffic. The agent fills in the handle.
 	Egress []*proto.NetOutRequest
 	// Groups are those that the instance joins. Their members resolve it by its

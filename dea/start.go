@@ -122,6 +122,7 @@ func (l *launch) runStep(ctx context.Context, step func(context.Context) error) 
 
 func (l *launch) create(ctx context.Context) error {
 	request := l.app.createRequest()
+	request.Volumes = l.app.Volumes
 	if dir := l.droplet.boundDir; dir != "" {
 		request.BindMounts = []*proto.CreateRequest_BindMount{{SrcPath: &dir, DstPath: &dir, Mode: proto.CreateRequest_BindMount_RO.Enum()}}
 	}

@@ -35,7 +35,8 @@ const (
 // up and not cordoned. Its handle, which the client makes up if the request has
 // none, is unique in the fleet. Paths in the request are the host's.
 //
-// A member of a group goes to the host that has the group's other members.
+// A member of a group goes to the host that has the group's other members, and
+// a container that names a volume to the host that has the volume.
 //
 // If a host refuses for a reason of its own, such as a full disk, the next best
 // is asked. If the connection breaks or ctx ends, the container may exist all
@@ -81,9 +82,13 @@ func (c *Client) onBestHost(ctx context.Context, request *proto.CreateRequest, s
 		}
 	}
 
+	volumes, err := c.affinityOf(ctx, request.GetVolumes())
+	if err != nil {
+		return err
+	}
 	var failures createFailures
 	for {
-		host, claim, err := c.place(ctx, request, named, siblings, failures.hosts)
+		host, claim, err := c.place(ctx, request, named, siblings, volumes, failures.hosts)
 		if errors.Is(err, client.ErrHandleTaken) || ctx.Err() != nil && err != nil {
 			return err
 		} else if err != nil {
@@ -139,7 +144,7 @@ func (c *Client) requireFree(ctx context.Context, handle string) error {
 
 // place chooses a host and claims the request's handle for it. named says that
 // the caller chose the handle, so that another container may have it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, failed []string) (Host, *records.Claim, error) {
+func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, volumes affinity, failed []string) (Host, *records.Claim, error) {
 	select {
 	case c.placing <- struct{}{}:
 		defer func() { <-c.placing }()
@@ -162,6 +167,9 @@ func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named 
 			return Host{}, nil, err
 		}
 		if hosts, err = withGroups(hosts, homes); err != nil {
+			return Host{}, nil, err
+		}
+		if hosts, err = volumes.narrow(hosts); err != nil {
 			return Host{}, nil, err
 		}
 		best, err := choose(hosts, need, siblings)

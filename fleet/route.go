@@ -73,6 +73,8 @@ func (c *Client) locate(ctx context.Context, handle string) (records.Location, e
 //     error that is [client.ErrUnavailable] and begins "unreachable", whatever
 //     labels were asked for.
 //   - Capacity is the sum over the hosts that answer.
+//   - CreateVolume and RemoveVolume go to the hosts that have the volume, and
+//     ListVolumes covers those that answer.
 //   - Ping and Echo go to the first host that answers.
 //
 // The rest concern one server: send them through [Client.Hosts].
@@ -88,6 +90,12 @@ func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, 
 		return payload(c.bulkInfo(ctx, r))
 	case *proto.CapacityRequest:
 		return payload(c.capacity(ctx))
+	case *proto.CreateVolumeRequest:
+		return c.createVolume(ctx, r)
+	case *proto.ListVolumesRequest:
+		return payload(c.listVolumes(ctx))
+	case *proto.RemoveVolumeRequest:
+		return c.removeVolume(ctx, r)
 	}
 	switch requests.For(request).Target {
 	case requests.Container:

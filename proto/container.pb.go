@@ -157,8 +157,11 @@ type CreateRequest struct {
 	// Wins over grace_time.
 	NeverReap *bool `protobuf:"varint,103,opt,name=never_reap,json=neverReap" json:"never_reap,omitempty"`
 	// Outlast a reboot or a power cut, and never be reaped unless grace_time is set.
-	Keep   *bool         `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
-	NetOut []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	Keep    *bool          `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
+	Volumes []*VolumeMount `protobuf:"bytes,190,rep,name=volumes" json:"volumes,omitempty"`
+	// Let setuid programs, such as sudo, work among the container's own users.
+	AllowSetuid *bool         `protobuf:"varint,191,opt,name=allow_setuid,json=allowSetuid" json:"allow_setuid,omitempty"`
+	NetOut      []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
 	// The members of a group reach each other, and resolve each other by handle.
 	Groups []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
 	// More names by which the members know this one. Several may share a name.
@@ -270,6 +273,20 @@ func (x *CreateRequest) GetNeverReap() bool {
 func (x *CreateRequest) GetKeep() bool {
 	if x != nil && x.Keep != nil {
 		return *x.Keep
+	}
+	return false
+}
+
+func (x *CreateRequest) GetVolumes() []*VolumeMount {
+	if x != nil {
+		return x.Volumes
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetAllowSetuid() bool {
+	if x != nil && x.AllowSetuid != nil {
+		return *x.AllowSetuid
 	}
 	return false
 }
@@ -1122,10 +1139,13 @@ func (x *SetGraceTimeResponse) GetNeverReap() bool {
 }
 
 type CreateRequest_BindMount struct {
-	state         protoimpl.MessageState        `protogen:"open.v1"`
-	SrcPath       *string                       `protobuf:"bytes,1,req,name=src_path,json=srcPath" json:"src_path,omitempty"`
-	DstPath       *string                       `protobuf:"bytes,2,req,name=dst_path,json=dstPath" json:"dst_path,omitempty"`
-	Mode          *CreateRequest_BindMount_Mode `protobuf:"varint,3,req,name=mode,enum=warden.CreateRequest_BindMount_Mode" json:"mode,omitempty"`
+	state   protoimpl.MessageState        `protogen:"open.v1"`
+	SrcPath *string                       `protobuf:"bytes,1,req,name=src_path,json=srcPath" json:"src_path,omitempty"`
+	DstPath *string                       `protobuf:"bytes,2,req,name=dst_path,json=dstPath" json:"dst_path,omitempty"`
+	Mode    *CreateRequest_BindMount_Mode `protobuf:"varint,3,req,name=mode,enum=warden.CreateRequest_BindMount_Mode" json:"mode,omitempty"`
+	// Show the source's owner and group as the container's user. With RW they
+	// must not be root, and the container can set no setuid or setgid bit.
+	Own           *bool `protobuf:"varint,190,opt,name=own" json:"own,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1181,11 +1201,18 @@ func (x *CreateRequest_BindMount) GetMode() CreateRequest_BindMount_Mode {
 	return CreateRequest_BindMount_RO
 }
 
+func (x *CreateRequest_BindMount) GetOwn() bool {
+	if x != nil && x.Own != nil {
+		return *x.Own
+	}
+	return false
+}
+
 var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"\xb8\x05\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/volume.proto\"\x9f\x06\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -1200,14 +1227,17 @@ const file_warden_container_proto_rawDesc = "" +
 	"\x06labels\x18f \x03(\v2\r.warden.LabelR\x06labels\x12\x1d\n" +
 	"\n" +
 	"never_reap\x18g \x01(\bR\tneverReap\x12\x13\n" +
-	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
+	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12.\n" +
+	"\avolumes\x18\xbe\x01 \x03(\v2\x13.warden.VolumeMountR\avolumes\x12\"\n" +
+	"\fallow_setuid\x18\xbf\x01 \x01(\bR\vallowSetuid\x12,\n" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
 	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
-	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\x93\x01\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\xa6\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +
 	"\bdst_path\x18\x02 \x02(\tR\adstPath\x128\n" +
-	"\x04mode\x18\x03 \x02(\x0e2$.warden.CreateRequest.BindMount.ModeR\x04mode\"\x16\n" +
+	"\x04mode\x18\x03 \x02(\x0e2$.warden.CreateRequest.BindMount.ModeR\x04mode\x12\x11\n" +
+	"\x03own\x18\xbe\x01 \x01(\bR\x03own\"\x16\n" +
 	"\x04Mode\x12\x06\n" +
 	"\x02RO\x10\x00\x12\x06\n" +
 	"\x02RW\x10\x01\"\x1b\n" +
@@ -1303,7 +1333,8 @@ var file_warden_container_proto_goTypes = []any{
 	(*Limits)(nil),                    // 21: warden.Limits
 	(*PortMapping)(nil),               // 22: warden.PortMapping
 	(*Label)(nil),                     // 23: warden.Label
-	(*NetOutRule)(nil),                // 24: warden.NetOutRule
+	(*VolumeMount)(nil),               // 24: warden.VolumeMount
+	(*NetOutRule)(nil),                // 25: warden.NetOutRule
 }
 var file_warden_container_proto_depIdxs = []int32{
 	20, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
@@ -1311,18 +1342,19 @@ var file_warden_container_proto_depIdxs = []int32{
 	21, // 2: warden.CreateRequest.limits:type_name -> warden.Limits
 	22, // 3: warden.CreateRequest.mappings:type_name -> warden.PortMapping
 	23, // 4: warden.CreateRequest.labels:type_name -> warden.Label
-	24, // 5: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
-	22, // 6: warden.CreateResponse.mappings:type_name -> warden.PortMapping
-	23, // 7: warden.ListRequest.labels:type_name -> warden.Label
-	23, // 8: warden.SetLabelsRequest.labels:type_name -> warden.Label
-	23, // 9: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	23, // 10: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
-	1,  // 11: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	24, // 5: warden.CreateRequest.volumes:type_name -> warden.VolumeMount
+	25, // 6: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
+	22, // 7: warden.CreateResponse.mappings:type_name -> warden.PortMapping
+	23, // 8: warden.ListRequest.labels:type_name -> warden.Label
+	23, // 9: warden.SetLabelsRequest.labels:type_name -> warden.Label
+	23, // 10: warden.SetLabelsResponse.labels:type_name -> warden.Label
+	23, // 11: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	1,  // 12: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_warden_container_proto_init() }
@@ -1333,6 +1365,7 @@ func file_warden_container_proto_init() {
 	file_warden_info_proto_init()
 	file_warden_limits_proto_init()
 	file_warden_network_proto_init()
+	file_warden_volume_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -149,6 +149,8 @@ type InfoResponse struct {
 	Keep *bool `protobuf:"varint,180,opt,name=keep" json:"keep,omitempty"`
 	// Oldest first. Only to clients whose Hello named net-out-rules.
 	NetOut []*NetOutRule `protobuf:"bytes,200,rep,name=net_out,json=netOut" json:"net_out,omitempty"`
+	// Only to clients whose Hello named volumes.
+	Volumes []*VolumeMount `protobuf:"bytes,190,rep,name=volumes" json:"volumes,omitempty"`
 	// These two go only to clients whose Hello named groups.
 	Groups        []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
 	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
@@ -308,6 +310,13 @@ func (x *InfoResponse) GetKeep() bool {
 func (x *InfoResponse) GetNetOut() []*NetOutRule {
 	if x != nil {
 		return x.NetOut
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetVolumes() []*VolumeMount {
+	if x != nil {
+		return x.Volumes
 	}
 	return nil
 }
@@ -1032,12 +1041,12 @@ var File_warden_info_proto protoreflect.FileDescriptor
 
 const file_warden_info_proto_rawDesc = "" +
 	"\n" +
-	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/status.proto\"/\n" +
+	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/status.proto\x1a\x13warden/volume.proto\"/\n" +
 	"\x05Label\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xed\x11\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x9d\x12\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1058,7 +1067,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\adetails\x18f \x01(\v2\x1c.warden.InfoResponse.DetailsR\adetails\x12!\n" +
 	"\fcontainer_id\x18g \x01(\tR\vcontainerId\x12\x13\n" +
 	"\x04keep\x18\xb4\x01 \x01(\bR\x04keep\x12,\n" +
-	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
+	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12.\n" +
+	"\avolumes\x18\xbe\x01 \x03(\v2\x13.warden.VolumeMountR\avolumes\x12\x17\n" +
 	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
 	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\xff\a\n" +
 	"\n" +
@@ -1164,7 +1174,8 @@ var file_warden_info_proto_goTypes = []any{
 	(*MainProcess)(nil),                // 11: warden.MainProcess
 	(*PortMapping)(nil),                // 12: warden.PortMapping
 	(*NetOutRule)(nil),                 // 13: warden.NetOutRule
-	(*Limits)(nil),                     // 14: warden.Limits
+	(*VolumeMount)(nil),                // 14: warden.VolumeMount
+	(*Limits)(nil),                     // 15: warden.Limits
 }
 var file_warden_info_proto_depIdxs = []int32{
 	5,  // 0: warden.InfoResponse.memory_stat:type_name -> warden.InfoResponse.MemoryStat
@@ -1176,15 +1187,16 @@ var file_warden_info_proto_depIdxs = []int32{
 	0,  // 6: warden.InfoResponse.labels:type_name -> warden.Label
 	9,  // 7: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
 	13, // 8: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
-	0,  // 9: warden.BulkInfoRequest.labels:type_name -> warden.Label
-	10, // 10: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
-	14, // 11: warden.InfoResponse.Details.limits:type_name -> warden.Limits
-	2,  // 12: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	14, // 9: warden.InfoResponse.volumes:type_name -> warden.VolumeMount
+	0,  // 10: warden.BulkInfoRequest.labels:type_name -> warden.Label
+	10, // 11: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
+	15, // 12: warden.InfoResponse.Details.limits:type_name -> warden.Limits
+	2,  // 13: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_warden_info_proto_init() }
@@ -1195,6 +1207,7 @@ func file_warden_info_proto_init() {
 	file_warden_limits_proto_init()
 	file_warden_network_proto_init()
 	file_warden_status_proto_init()
+	file_warden_volume_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

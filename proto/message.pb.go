@@ -71,6 +71,9 @@ const (
 	Message_Launch         Message_Type = 160
 	Message_Logs           Message_Type = 170
 	Message_Start          Message_Type = 180
+	Message_CreateVolume   Message_Type = 190
+	Message_ListVolumes    Message_Type = 191
+	Message_RemoveVolume   Message_Type = 192
 	Message_NetOutRemove   Message_Type = 200
 	Message_Dial           Message_Type = 220
 )
@@ -122,6 +125,9 @@ var (
 		160: "Launch",
 		170: "Logs",
 		180: "Start",
+		190: "CreateVolume",
+		191: "ListVolumes",
+		192: "RemoveVolume",
 		200: "NetOutRemove",
 		220: "Dial",
 	}
@@ -170,6 +176,9 @@ var (
 		"Launch":         160,
 		"Logs":           170,
 		"Start":          180,
+		"CreateVolume":   190,
+		"ListVolumes":    191,
+		"RemoveVolume":   192,
 		"NetOutRemove":   200,
 		"Dial":           220,
 	}
@@ -289,7 +298,7 @@ type ErrorResponse struct {
 	// "unavailable", "unsupported", "denied" or "internal".
 	Code *string `protobuf:"bytes,100,opt,name=code" json:"code,omitempty"`
 	// What the error is about, if that is known: "container", "job", "image",
-	// "file", "program", "port", "network", "feature" or "depot".
+	// "file", "program", "port", "network", "feature", "depot" or "volume".
 	Subject       *string `protobuf:"bytes,101,opt,name=subject" json:"subject,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -681,11 +690,11 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xfc\x16\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xae\x18\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\x89\x16\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xbb\x17\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
@@ -774,7 +783,13 @@ const file_warden_message_proto_rawDesc = "" +
 	"\x04Logs\x10\xaa\x01\x1a0\xea\xfa\x1b,\n" +
 	"&Print the log of a container's process\x10\x01 \x01\x127\n" +
 	"\x05Start\x10\xb4\x01\x1a+\xea\xfa\x1b'\n" +
-	"%Make a stopped container active again\x12I\n" +
+	"%Make a stopped container active again\x128\n" +
+	"\fCreateVolume\x10\xbe\x01\x1a%\xea\xfa\x1b!\n" +
+	"\x1fMake a volume, unless it exists\x123\n" +
+	"\vListVolumes\x10\xbf\x01\x1a!\xea\xfa\x1b\x1d\n" +
+	"\x19List the server's volumes\x10\x01\x12A\n" +
+	"\fRemoveVolume\x10\xc0\x01\x1a.\xea\xfa\x1b*\n" +
+	"(Delete a volume that no container mounts\x12I\n" +
 	"\fNetOutRemove\x10\xc8\x01\x1a6\xea\xfa\x1b2\n" +
 	"0Remove a rule of net_out and cut its connections\x12U\n" +
 	"\x04Dial\x10\xdc\x01\x1aJ\xea\xfa\x1bF\n" +

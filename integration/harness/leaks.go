@@ -65,7 +65,7 @@ func (h *Host) finish() {
 	}
 }
 
-// DestroyAll destroys every container that the server lists.
+// DestroyAll destroys every container that the server lists, and then its volumes.
 func (h *Host) DestroyAll() error {
 	c := client.New(h.Socket)
 	defer c.Close()
@@ -87,7 +87,14 @@ func (h *Host) DestroyAll() error {
 				return nil
 			})
 		}
-		return errors.Join(err, group.Wait())
+		if err := errors.Join(err, group.Wait()); err != nil {
+			return err
+		}
+		volumes, _ := c.ListVolumes(ctx) // The server may lack the feature.
+		for _, v := range volumes {
+			err = errors.Join(err, patiently(func(ctx context.Context) error { return c.RemoveVolume(ctx, v.GetName()) }))
+		}
+		return err
 	})
 }
 

@@ -63,6 +63,7 @@ The app runs until 'wardenctl app stop'. If one instance fails to start, none is
 	flags.StringVar(&c.app.Rootfs, "rootfs", "", "`ROOTFS` to run on: a directory on the server, or an image")
 	flags.StringArrayVar(&c.allow, "allow", nil, "let the app reach `NETWORK`, such as 10.0.0.0/8; repeatable")
 	flags.StringArrayVar(&c.app.Groups, "group", nil, "join the group `NAME`, in which the app's name resolves to its instances; repeatable")
+	mountFlag(flags, &c.app.Volumes)
 	flags.StringVar(&c.app.Checksum, "checksum", "", "the archive's SHA-256 or SHA-1, in `HEX`")
 	flags.StringVar(&c.cacheDir, "cache-dir", "", "keep downloaded droplets in `DIR` for later starts")
 	flags.StringVar(&c.timeout, "timeout", "60s", "`DURATION` that the app has to become healthy")

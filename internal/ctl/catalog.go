@@ -30,6 +30,7 @@ var groupsByFile = map[string]string{
 	"warden/network.proto":   groupNetwork,
 	"warden/dial.proto":      groupNetwork,
 	"warden/files.proto":     groupFiles,
+	"warden/volume.proto":    groupFiles,
 	"warden/image.proto":     groupFiles,
 }
 
@@ -100,6 +101,10 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_PullImage:   {hidden: true, examples: words{"image pull debian:12", "image pull oci:./build/image"}},
 	proto.Message_ListImages:  {hidden: true, examples: words{"image list"}},
 	proto.Message_RemoveImage: {hidden: true, examples: words{"image remove debian:12"}},
+
+	proto.Message_CreateVolume: {hidden: true, examples: words{"volume create pgdata", "volume create cache --size 10G"}},
+	proto.Message_ListVolumes:  {hidden: true, examples: words{"volume list"}},
+	proto.Message_RemoveVolume: {hidden: true, examples: words{"volume remove cache pgdata"}},
 
 	proto.Message_Echo: {examples: words{"echo --message hello"}},
 }

@@ -33,7 +33,9 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 	})
 	ports := flags.StringArrayP("publish", "p", nil, "map `PORTS`: [[ADDRESS:]HOST:]CONTAINER[/udp]; repeatable")
 	rules := bindNetOut(flags)
-	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path at `SRC:DST`, read-only unless :rw follows; repeatable")
+	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path at `SRC:DST`, read-only unless :rw follows; :own or :rw,own shows its owner as the container's user; repeatable")
+	mountFlag(flags, &request.Volumes)
+	hideFlags(flags, "volumes[")
 	hideFlags(flags, "mappings[")
 	c.labelArguments(&request.Labels, labelHelp, false)
 
@@ -120,16 +122,4 @@ func parseLabel(text string) (*proto.Label, error) {
 		label.Value = &value
 	}
 	return label, nil
-}
-
-func parseBindMount(text string) (*proto.CreateRequest_BindMount, error) {
-	parts := strings.Split(text, ":")
-	if len(parts) == 2 {
-		parts = append(parts, "ro")
-	}
-	mode, known := proto.CreateRequest_BindMount_Mode_value[strings.ToUpper(parts[len(parts)-1])]
-	if len(parts) != 3 || !known || parts[0] == "" || parts[1] == "" {
-		return nil, fmt.Errorf("invalid bind mount %q: want SRC:DST[:ro|rw]", text)
-	}
-	return &proto.CreateRequest_BindMount{SrcPath: &parts[0], DstPath: &parts[1], Mode: new(proto.CreateRequest_BindMount_Mode(mode))}, nil
 }

@@ -186,7 +186,7 @@ info.mappings[0].protocol : UDP
 `})
 	typed(t, server, "--trace link a 1 --json", "").must(t, outcome{stderr: "+ link a 1 --json\n", stdout: `{"exit_status":0,"stdout":"a\n\u001b[1mb\n","stderr":"",` +
 		`"info":{"state":"active","events":[],"memory_stat":{"rss":0,"hierarchical_memory_limit":9223372036854771712},` +
-		`"job_ids":[4,5],"blocked_job_ids":[],"mappings":[{"protocol":"UDP"}],"labels":[],"net_out":[]}}` + "\n"})
+		`"job_ids":[4,5],"blocked_job_ids":[],"mappings":[{"protocol":"UDP"}],"labels":[],"net_out":[],"volumes":[],"groups":[],"aliases":[]}}` + "\n"})
 }
 
 func TestOthersTextCannotControlTheTerminal(t *testing.T) {

@@ -59,6 +59,12 @@ func (s *session) refine(c *requestCommand) {
 		c.perform = performing(s.removeImage, request)
 	case *proto.ListImagesRequest:
 		c.perform = s.listImages
+	case *proto.CreateVolumeRequest:
+		s.refineCreateVolume(c, request)
+	case *proto.RemoveVolumeRequest:
+		s.refineRemoveVolume(c, request)
+	case *proto.ListVolumesRequest:
+		c.perform = s.listVolumes
 	case *proto.FeaturesRequest:
 		c.perform = s.features
 	case *proto.HelloRequest:

@@ -43,6 +43,7 @@ const (
 	Network   Subject = "network"
 	Feature   Subject = "feature"
 	Depot     Subject = "depot"
+	Volume    Subject = "volume"
 )
 
 func (k Kind) Error() string    { return string(k) }

@@ -36,6 +36,9 @@ const (
 	Logs            compat.ID = 28
 	Start           compat.ID = 30
 	Keep            compat.ID = 31
+	Volumes         compat.ID = 32
+	OwnMounts       compat.ID = 33
+	Setuid          compat.ID = 34
 	PrivatePorts    compat.ID = 35
 	NetOutRules     compat.ID = 36
 	Internet        compat.ID = 37
@@ -114,5 +117,9 @@ var table = []declaration{
 	{id: Keep, name: "keep", depot: readOnly, fields: []string{"CreateRequest.keep"}},
 	{id: Groups, name: "groups", depot: readOnly, fields: []string{"CreateRequest.groups", "CreateRequest.aliases"}},
 	{id: HostRules, name: "host-rules", depot: readOnly, fields: []string{"NetOutRequest.host", "NetOutRule.host", "NetOutRemoveRequest.host"}},
+	{id: Volumes, name: "volumes", depot: readOnly, fields: []string{"CreateRequest.volumes"},
+		requests: types{proto.Message_CreateVolume, proto.Message_ListVolumes, proto.Message_RemoveVolume}},
+	{id: OwnMounts, name: "own-mounts", depot: readOnly, fields: []string{"CreateRequest.BindMount.own"}},
+	{id: Setuid, name: "setuid", depot: ignorable, fields: []string{"CreateRequest.allow_setuid"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
 }

@@ -42,7 +42,7 @@ func (r *resources) build(t template, address netip.Addr) (*Machine, error) {
 	}
 	first := m.run.Load()
 	spec := m.spec(first)
-	spec.ResolvConf = t.resolvConf
+	spec.ResolvConf, spec.SetID = t.resolvConf, t.setID
 	if err := m.boot(first, spec); err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/storage/depot"
 )
 
@@ -73,12 +74,36 @@ type Spec struct {
 	// Address, if it is valid, lies in the subnet that the machine must have.
 	Address netip.Addr
 	// Keep asks for a machine that outlasts the host's boot.
-	Keep bool
+	Keep  bool
+	SetID sandbox.SetID
+
+	// Volumes are those that the client named.
+	Volumes []depot.VolumeMount
+	// User is the USER[:GROUP] who owns a volume that starts blank, and mounts with
+	// [sandbox.SourceOwner]. Empty is vcap.
+	User string
+	// ImageDefaults adds the image's volumes, and makes an empty User the image's, or root.
+	ImageDefaults bool
 }
 
 // Acquire returns a warm machine if one fits, and else builds one. ctx bounds
 // only the pull of an image that the store lacks.
-func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
+func (h *Host) Acquire(ctx context.Context, spec Spec) (*Machine, error) {
+	m, err := h.acquire(ctx, spec)
+	// Each is held until another is found, which therefore has another uid.
+	for tries := 0; err == nil && tries < maxUIDClashes && m.hidesVolumeOwner(spec); tries++ {
+		clashing := m
+		if spec.Address.IsValid() {
+			<-clashing.Discard() // It holds the subnet. Its uid goes to the back of the pool.
+		} else {
+			defer clashing.Discard()
+		}
+		m, err = h.acquire(ctx, spec)
+	}
+	return m, err
+}
+
+func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 	if err := h.resources.admit(); err != nil {
 		return nil, err
 	}
@@ -87,7 +112,7 @@ func (h *Host) Acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	defer release()
-	if t.keep = spec.Keep; !spec.Address.IsValid() && !t.keep {
+	if t.keep, t.setID = spec.Keep, spec.SetID; !spec.Address.IsValid() && !t.keep {
 		m = h.takeWarm(t)
 	}
 	if m == nil {

@@ -16,7 +16,6 @@ import (
 	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/job/supervisor"
-	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
@@ -61,6 +60,7 @@ type Machine struct {
 	discarded    bool
 	image        image.Image
 	releaseImage func()
+	volumes      []depot.VolumeMount // the named ones
 	ports        []netin.Mapping
 }
 
@@ -116,9 +116,6 @@ func (m *Machine) DeleteSnapshot() error {
 	}
 	return atomicfile.SyncPath(m.dir)
 }
-
-// Mount attaches bind mounts to the running machine.
-func (m *Machine) Mount(mounts []sandbox.Mount) error { return m.run.Load().sandbox.Bind(mounts) }
 
 // OpenRoot opens the root directory as the container sees it. The teardown
 // waits until done is called, because an open root keeps the disk busy.

@@ -21,7 +21,7 @@ func RecordMounts(mounts []sandbox.Mount) ([]depot.Mount, error) {
 		if err != nil {
 			return nil, fault.Invalid.Errorf("source of bind mount: %w", err)
 		}
-		records[i] = depot.Mount{Source: depot.Text(source), Target: depot.Text(m.Target), ReadOnly: m.ReadOnly}
+		records[i] = depot.Mount{Source: depot.Text(source), Target: depot.Text(m.Target), ReadOnly: m.ReadOnly, Own: m.Owners == sandbox.SourceOwner}
 	}
 	return records, nil
 }
@@ -32,6 +32,9 @@ func recordedMounts(records []depot.Mount) ([]sandbox.Mount, error) {
 	var mounts []sandbox.Mount
 	for _, r := range records {
 		m := sandbox.Mount{Source: string(r.Source), Target: string(r.Target), ReadOnly: r.ReadOnly}
+		if r.Own {
+			m.Owners = sandbox.SourceOwner
+		}
 		if err := m.Validate(); err != nil {
 			return nil, err
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
 )
@@ -96,6 +97,8 @@ func (m *Machine) bootAgain(s *depot.Snapshot) error {
 	next := newRun(old.boot, old.cgroup)
 	spec := m.spec(next)
 	spec.ResolvConf, spec.Reuse = resolvConf, true
+	spec.SetID = SetIDOf(s)
+	spec.SetID.Honour = spec.SetID.Honour && m.host.config.Server.Features.Has(feature.Setuid)
 	err = m.boot(next, spec)
 	if next.jobs != nil {
 		m.run.Store(next)
@@ -103,7 +106,7 @@ func (m *Machine) bootAgain(s *depot.Snapshot) error {
 	if err != nil {
 		return err
 	}
-	if err := m.Mount(mounts); err != nil {
+	if err := m.mountAgain(s, mounts); err != nil {
 		return err
 	}
 	m.needsBoot.Store(false)

@@ -122,6 +122,7 @@ func (c *Recovered) reattach() {
 	m := c.Machine
 	m.warn("find the container's image", m.retainImage())
 	m.warn("make the container's link fail closed", m.link.Mark())
+	m.retainVolumes(c.Snapshot)
 	m.warn("mount the container's disk", m.disk.Recover())
 	if c.Snapshot.NeedsBoot {
 		m.warn("reset the container", m.Reset())

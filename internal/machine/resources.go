@@ -21,6 +21,7 @@ import (
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
 	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/internal/storage/volume"
 	"github.com/warden/warden/portpool"
 )
 
@@ -31,9 +32,10 @@ type resources struct {
 	// boot is the kernel's boot id.
 	boot string
 
-	depot  *depot.Depot
-	images *image.Store
-	disks  *disk.Manager
+	depot   *depot.Depot
+	images  *image.Store
+	disks   *disk.Manager
+	volumes *volume.Store
 
 	pools       *pools
 	ports       *portpool.Pool
@@ -65,7 +67,8 @@ func openResources(o Options, d *depot.Depot) (*resources, error) {
 	return &resources{
 		config: cfg, log: o.Log, boot: strings.TrimSpace(string(boot)),
 		depot: d, images: image.Open(d.Private("images")), disks: disks,
-		pools: newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size),
+		volumes: volume.NewStore(d.Private("volumes"), disks, o.Log),
+		pools:   newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size),
 		descriptors: o.Descriptors, teardowns: newTeardownQueue(o.Log),
 	}, nil
 }
@@ -93,7 +96,7 @@ func (r *resources) openKernel(initPath string) (err error) {
 
 // prepare makes the changes to the host that all machines need.
 func (r *resources) prepare() (err error) {
-	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.disks.Start, r.cgroups.Prepare} {
+	for _, step := range []func() error{r.depot.Prepare, r.images.Sweep, r.disks.Start, r.volumes.Recover, r.cgroups.Prepare} {
 		if err := step(); err != nil {
 			return err
 		}

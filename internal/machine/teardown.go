@@ -17,6 +17,7 @@ func (m *Machine) Discard() <-chan struct{} {
 	m.mu.Lock()
 	m.discarded = true
 	m.mu.Unlock()
+	m.releaseVolumes() // A client may remove them as soon as its Destroy is answered.
 	return m.host.teardowns.add(m.allocation.ID, m.tearDown)
 }
 

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/feature"
+	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/storage/image"
 	"github.com/warden/warden/internal/storage/rootfs"
 )
@@ -21,10 +22,14 @@ type template struct {
 	resolvConf []byte
 	// keep asks for durable storage. No such machine is kept warm.
 	keep bool
+	// setID tells apart templates whose keys are the same.
+	setID sandbox.SetID
 	// key differs when the machines would: a link was retargeted, a directory
 	// replaced, an image pulled again, the host's packages or name servers changed.
 	key string
 }
+
+func (t template) equal(other template) bool { return t.key == other.key && t.setID == other.setID }
 
 // resolve finds the template for a rootfs name. An image stays in the store until release is called.
 func (r *resources) resolve(ctx context.Context, name string) (t template, release func(), err error) {

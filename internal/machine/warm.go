@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/storage/disk"
 )
 
@@ -57,7 +58,7 @@ func (p *warmPool) take(t template) *Machine {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, s := range p.stocks {
-		for s.template.key == t.key && len(s.machines) > 0 {
+		for s.template.equal(t) && len(s.machines) > 0 {
 			m := s.machines[0]
 			s.machines = slices.Delete(s.machines, 0, 1)
 			if !m.run.Load().initExited.Load() {
@@ -78,14 +79,14 @@ func (p *warmPool) keepWarm(t template) {
 	defer p.mu.Unlock()
 	p.evict(func(old *stock) bool { return old.template.name == t.name && old.template.key != t.key })
 	wanted := &stock{template: t}
-	if i := slices.IndexFunc(p.stocks, func(old *stock) bool { return old.template.key == t.key }); i >= 0 {
+	if i := slices.IndexFunc(p.stocks, func(old *stock) bool { return old.template.equal(t) }); i >= 0 {
 		wanted = p.stocks[i]
 		p.stocks = slices.Delete(p.stocks, i, i+1)
 	}
 	p.stocks = slices.Insert(p.stocks, 0, wanted)
 	if len(p.stocks) > maxStocks {
 		oldest := p.stocks[maxStocks]
-		if oldest.template.name == p.defaultRootfs {
+		if oldest.template.name == p.defaultRootfs && oldest.template.setID == (sandbox.SetID{}) {
 			oldest = p.stocks[maxStocks-1]
 		}
 		p.evict(func(old *stock) bool { return old == oldest })

@@ -51,7 +51,7 @@ var restricted = map[protoreflect.Name]fields{
 	"EventsRequest":   onlyHandle,
 	"Label":           {Plain: "key value"},
 
-	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep net_out on_oom"},
+	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid net_out on_oom"},
 	"LaunchRequest":       {Plain: "create entrypoint args env dir user restart max_restarts health stop_signal publish_all remove attach terminal"},
 	"HealthCheck":         {Plain: "command interval_ms timeout_ms start_period_ms retries"},
 	"InfoRequest":         onlyHandle,

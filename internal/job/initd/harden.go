@@ -21,6 +21,9 @@ func harden() error {
 	if err := syscall.Setresgid(-1, -1, 1); err != nil {
 		return failed("set the saved group id", err)
 	}
+	if err := confineAtStart(); err != nil { // This signals each thread too.
+		return failed("load the seccomp filter", err)
+	}
 	// A privileged job lacks CAP_SYS_PTRACE, so this closes ptrace,
 	// /proc/1/mem and /proc/1/fd to it.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {

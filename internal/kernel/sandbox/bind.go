@@ -9,27 +9,33 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/kernel/idmap"
 	"github.com/warden/warden/internal/kernel/mount"
 	"github.com/warden/warden/internal/kernel/thread"
 )
 
-// Mount shows a directory or file of the host inside a container, with its
-// owners as they are and with the mounts that are beneath it at the time.
+// Mount shows a directory or file of the host inside a container, with the
+// mounts that are beneath it at the time.
 type Mount struct {
-	Source   string `json:"source"`
-	Target   string `json:"target"`
-	ReadOnly bool   `json:"read_only"`
+	Source, Target string
+	ReadOnly       bool
+	Owners         Owners
+	// User is who owns the files of a mount with [SourceOwner].
+	User idmap.User
+	// Name is what errors call a source whose path the client does not know.
+	Name string
 }
 
 var errOverRoot = fault.Invalid.Errorf("a bind mount cannot replace the container's root")
 
 // Validate reports what is wrong with m, as far as the host can tell.
 func (m Mount) Validate() error {
-	_, err := os.Stat(m.Source)
+	info, err := os.Stat(m.Source)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, unix.ENOTDIR):
 		return fault.NotFound.Of(fault.File).New("Source path for bind mount does not exist: "+m.Source, "name a path on the server's host")
@@ -40,13 +46,14 @@ func (m Mount) Validate() error {
 	case filepath.Join("/", m.Target) == "/":
 		return fault.Advise(errOverRoot, "give dst_path a directory beneath /, or name the source as the rootfs")
 	}
-	return nil
+	return m.checkOwner(info.Sys().(*syscall.Stat_t))
 }
 
 // A binding is a Mount that has been taken from the host.
 type binding struct {
 	Mount
-	tree mount.Detached
+	tree   mount.Detached
+	source *syscall.Stat_t
 	// mode is that of a mount point for the source.
 	mode fs.FileMode
 	// hostDir is the source, if that is a directory. It is writable even if
@@ -75,6 +82,9 @@ func (s *Sandbox) Bind(mounts []Mount) error {
 			return fmt.Errorf("source of bind mount: %w", err)
 		}
 		defer b.close()
+		if err := b.mapOwners(s.ids); err != nil {
+			return err
+		}
 		bindings = append(bindings, b)
 	}
 	slices.SortStableFunc(bindings, func(a, b *binding) int { return cmp.Compare(depth(a.Target), depth(b.Target)) })
@@ -86,7 +96,7 @@ func (s *Sandbox) Bind(mounts []Mount) error {
 			moveOutermostFirst(bindings[done:])
 			b := bindings[done]
 			if err := s.attach(b, bindings[:done]); err != nil {
-				return fmt.Errorf("bind mount %s on %s: %w", b.Source, b.Target, err)
+				return fmt.Errorf("bind mount %s on %s: %w", cmp.Or(b.Name, b.Source), b.Target, err)
 			}
 		}
 		return nil
@@ -113,6 +123,7 @@ func openBinding(m Mount) (*binding, error) {
 		tree.Release()
 		return nil, err
 	}
+	b.source = info.Sys().(*syscall.Stat_t)
 	return b, nil
 }
 

@@ -34,6 +34,7 @@ func (s Spec) config(userNS *os.File) *configs.Config {
 	for _, r := range s.IDs.Ranges() {
 		ids = append(ids, configs.IDMap{ContainerID: int64(r.ContainerID), HostID: int64(r.HostID), Size: int64(r.Size)})
 	}
+	granted := s.SetID.capabilities()
 	return &configs.Config{
 		Rootfs:   filepath.Join(buildDir, rootfs.Dir),
 		Hostname: s.ID,
@@ -44,8 +45,8 @@ func (s Spec) config(userNS *os.File) *configs.Config {
 		},
 		UIDMappings:     ids,
 		GIDMappings:     ids,
-		Capabilities:    &configs.Capabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-		NoNewPrivileges: true,
+		Capabilities:    &configs.Capabilities{Bounding: granted, Effective: granted, Permitted: granted},
+		NoNewPrivileges: !s.SetID.Honour,
 		Cgroups:         &cgroups.Cgroup{Path: s.CgroupPath, Resources: &cgroups.Resources{Devices: deviceRules()}},
 		RootPropagation: unix.MS_REC | unix.MS_PRIVATE,
 		Mounts:          kernelMounts(),

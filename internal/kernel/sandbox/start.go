@@ -35,10 +35,11 @@ type Spec struct {
 	Durable bool
 	// Reuse means that an earlier sandbox has left its root in Dir.
 	Reuse bool
+	SetID SetID
 }
 
-// Start makes a sandbox and runs init in it, as the container's root, with no
-// arguments. The directory tmp must exist in spec.Dir.
+// Start makes a sandbox and runs init in it, as the container's root.
+// The directory tmp must exist in spec.Dir.
 // The network namespace is left as the kernel makes it.
 //
 // If Start fails it leaves no process or mount. The cgroup and the files in
@@ -104,7 +105,7 @@ func (l *Launcher) withTree(spec Spec, fn func(tree *rootfs.Tree, userNS *os.Fil
 		defer func() { _ = userNS.Close() }()
 		tree, err := rootfs.Open(rootfs.Options{
 			Source: spec.Rootfs, Builtin: l.builtin, Volume: filepath.Join(spec.Dir, "tmp"), IDs: spec.IDs, UserNS: userNS,
-			Durable: spec.Durable,
+			Durable: spec.Durable, Setuid: spec.SetID.Honour,
 		})
 		if err != nil {
 			return err
@@ -143,6 +144,14 @@ func runInit(spec Spec, userNS *os.File) (*Sandbox, error) {
 		Cwd:        "/",
 		ExtraFiles: []*os.File{spec.Control},
 		LogLevel:   strconv.Itoa(int(logrus.WarnLevel)), // by default it sends every debug line
+	}
+	filter, err := spec.SetID.filterFile()
+	if err != nil {
+		return nil, err
+	}
+	if filter != nil {
+		defer func() { _ = filter.Close() }()
+		process.Args, process.ExtraFiles = append(process.Args, initwire.FilterArg), append(process.ExtraFiles, filter)
 	}
 	if err := sigmask.Blocked(func() error { return container.Start(process) }); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
+	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/rootfs"
@@ -33,7 +34,8 @@ func moveOutermostFirst(pending []*binding) {
 
 func (s *Sandbox) attach(b *binding, attached []*binding) error {
 	target, err := rootfs.Make(b.Target, b.mode, s.ids)
-	if errors.Is(err, rootfs.ErrNotWritable) {
+	// The server has no id of its own in a mount that is id-mapped.
+	if errors.Is(err, rootfs.ErrNotWritable) || errors.Is(err, unix.EOVERFLOW) {
 		if err = b.makeTargetOnHost(attached, err); err == nil {
 			target, err = rootfs.Make(b.Target, b.mode, s.ids)
 		}
@@ -62,9 +64,31 @@ func (b *binding) makeTargetOnHost(attached []*binding, refusal error) error {
 		return refusal
 	}
 	name := strings.TrimPrefix(b.Target, outer.Target+"/")
-	if err := makeIn(outer.hostDir, name, b.mode); err != nil {
+	if err := outer.makeInSource(name, b.mode); err != nil {
+		if outer.Name != "" {
+			return fault.Invalid.Errorf("make the mount point in %s: %w", outer.Name, err)
+		}
 		return fault.Advise(fault.Invalid.Errorf("make the mount point in %s: %w", outer.Source, err),
 			"make "+filepath.Join(outer.Source, name)+" on the host first")
+	}
+	return nil
+}
+
+// makeInSource leaves nothing of root's in a source that is shown as its owner's.
+func (b *binding) makeInSource(name string, mode fs.FileMode) error {
+	var missing []string
+	for path := name; b.Owners == SourceOwner && path != "."; path = filepath.Dir(path) {
+		if _, err := b.hostDir.Lstat(path); errors.Is(err, fs.ErrNotExist) {
+			missing = append(missing, path)
+		}
+	}
+	if err := makeIn(b.hostDir, name, mode); err != nil {
+		return err
+	}
+	for _, path := range missing {
+		if err := b.hostDir.Lchown(path, int(b.source.Uid), int(b.source.Gid)); err != nil {
+			return err
+		}
 	}
 	return nil
 }

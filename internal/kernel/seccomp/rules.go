@@ -22,6 +22,9 @@ type rule struct {
 	flags, value uint32
 	// If bypass is set, a call with that second argument is allowed.
 	bypass uint32
+	// If modeArg is set, the rule applies only when that argument, counted from 0,
+	// has a setuid or setgid bit. With openArg, those flags must also create a file.
+	modeArg, openArg uint32
 }
 
 // socketcallSocket is SYS_SOCKET in linux/net.h.

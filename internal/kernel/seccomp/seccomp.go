@@ -27,14 +27,16 @@ const x32Bit = 1 << 30
 type program = []unix.SockFilter
 
 // Filter returns the filter as the kernel takes it: an array of struct sock_filter.
-func Filter() ([]byte, error) {
-	native := refusals(func(r rule) int { return r.native })
+func Filter() ([]byte, error) { return compile(rules[:]) }
+
+func compile(rules []rule) ([]byte, error) {
+	native := refusals(rules, func(r rule) int { return r.native })
 	var p program
 	switch runtime.GOARCH {
 	case "amd64":
 		x32 := when(unix.BPF_JGE, x32Bit, refuse(unix.ENOSYS))
 		p = append(forArch(unix.AUDIT_ARCH_X86_64, append(x32, native...)),
-			forArch(unix.AUDIT_ARCH_I386, refusals(func(r rule) int { return r.i386 }))...)
+			forArch(unix.AUDIT_ARCH_I386, refusals(rules, func(r rule) int { return r.i386 }))...)
 	case "arm64":
 		p = forArch(unix.AUDIT_ARCH_AARCH64, native)
 	case "riscv64":
@@ -51,7 +53,7 @@ func forArch(arch uint32, body program) program {
 }
 
 // refusals applies the rules to a loaded call number, and allows what is left.
-func refusals(number func(rule) int) program {
+func refusals(rules []rule, number func(rule) int) program {
 	var p program
 	for _, r := range rules {
 		if number(r) == absent {
@@ -64,6 +66,8 @@ func refusals(number func(rule) int) program {
 		switch {
 		case r.bypass != 0:
 			body = slices.Concat(program{load(secondArgOffset)}, when(unix.BPF_JEQ, r.bypass, verdict(unix.SECCOMP_RET_ALLOW)), body)
+		case r.modeArg != 0:
+			body = r.onSetID(body)
 		case r.flags != 0:
 			body = onFirstArg(when(unix.BPF_JSET, r.flags, body...))
 		case r.value != 0:

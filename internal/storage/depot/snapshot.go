@@ -47,7 +47,11 @@ type Snapshot struct {
 	State      State    `json:"state"`
 	Events     []string `json:"events,omitempty"`
 	// Mounts is nil if they were not recorded, and empty if there are none.
-	Mounts []Mount `json:"mounts,omitzero"`
+	Mounts  []Mount       `json:"mounts,omitzero"`
+	Volumes []VolumeMount `json:"volumes,omitempty"`
+	// MountUser is the USER[:GROUP] who owns the Mounts that have Own. Empty is vcap.
+	MountUser   Text `json:"mount_user,omitzero"`
+	AllowSetuid bool `json:"allow_setuid,omitzero"`
 	// NeedsBoot means that whatever the kernel has of the machine is incomplete.
 	NeedsBoot bool     `json:"needs_boot,omitzero"`
 	Baseline  Baseline `json:"baseline,omitzero"`
@@ -139,6 +143,9 @@ func (s *Snapshot) Features() compat.Features {
 		feature.OOMKill:      s.SurvivesOOM && s.Main == nil,
 		feature.Start:        len(s.Mounts) > 0 || s.Baseline != Baseline{},
 		feature.Keep:         s.Allocation.Keep,
+		feature.Volumes:      len(s.Volumes) > 0,
+		feature.OwnMounts:    slices.ContainsFunc(s.Mounts, func(m Mount) bool { return m.Own }),
+		feature.Setuid:       s.AllowSetuid,
 		feature.Pause:        s.State == Paused,
 		feature.Labels:       len(s.Labels) > 0,
 	} {
@@ -194,7 +201,7 @@ func (s *Snapshot) validate() error {
 			return err
 		}
 	}
-	return nil
+	return CheckVolumeMounts(s.Volumes)
 }
 
 // Marshal is the inverse of [ParseSnapshot].

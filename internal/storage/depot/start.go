@@ -6,6 +6,8 @@ type Mount struct {
 	Source   Text `json:"source"`
 	Target   Text `json:"target"`
 	ReadOnly bool `json:"read_only,omitzero"`
+	// Own shows the source's owner as the container's user.
+	Own bool `json:"own,omitzero"`
 }
 
 // A Baseline is what the kernel's counters read when a container was last

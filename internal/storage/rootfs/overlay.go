@@ -37,6 +37,7 @@ type Options struct {
 	IDs     idmap.Map
 	UserNS  *os.File // a user namespace with the map IDs
 	Durable bool     // fsync reaches the volume
+	Setuid  bool     // setuid bits and file capabilities work
 }
 
 // Tree holds the parts of a root, taken from one mount namespace to be put
@@ -44,6 +45,7 @@ type Options struct {
 type Tree struct {
 	ids     idmap.Map
 	durable bool
+	setuid  bool
 	volume  mount.Detached
 	// layers are those of the root, lowest first.
 	layers []mount.Detached
@@ -53,7 +55,7 @@ type Tree struct {
 
 // Open takes the parts of a root from the calling thread's mount namespace.
 func Open(o Options) (_ *Tree, err error) {
-	t := &Tree{ids: o.IDs, durable: o.Durable}
+	t := &Tree{ids: o.IDs, durable: o.Durable, setuid: o.Setuid}
 	defer func() {
 		if err != nil {
 			t.Close()
@@ -182,7 +184,11 @@ func (t *Tree) mountWritable(target, dir, lowers string) error {
 		// that are about to be deleted.
 		options += ",volatile"
 	}
-	err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV, options)
+	flags := uintptr(unix.MS_NODEV)
+	if !t.setuid {
+		flags |= unix.MS_NOSUID
+	}
+	err := mount.New("overlay", target, flags, options)
 	if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ELOOP) || errors.Is(err, unix.ENODEV) {
 		return fault.Advise(fault.Unsupported.Wrap(err), "the kernel needs overlayfs, and the depot must be on a local filesystem outside the rootfs; dmesg has the reason")
 	}

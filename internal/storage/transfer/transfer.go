@@ -29,6 +29,8 @@ type Container struct {
 	Cgroup cgroup.Group
 	// Users holds the ids of all containers, whose links are never followed on the host.
 	Users config.User
+	// NoSetID drops setuid and setgid bits, which could reach a directory of the host.
+	NoSetID bool
 }
 
 // Options say how a stream is read or written in the container.
@@ -87,7 +89,7 @@ func (c Container) pack(ctx context.Context, src string, rules archive.Rules, o 
 
 func (c Container) unpack(ctx context.Context, dst string, rules archive.Rules, o Options, write func(*os.File) error) (err error) {
 	h := c.helper(dst, o)
-	h.task.Unpack = &archive.Options{Rules: rules, KeepOwners: o.Archive, KeepSetID: true, Chrooted: true}
+	h.task.Unpack = &archive.Options{Rules: rules, KeepOwners: o.Archive, KeepSetID: !c.NoSetID, Chrooted: true}
 	if h.task.Owner = o.Owner; o.Archive || o.Owner != "" {
 		h.task.UID = 0 // Only root can give files away.
 	}
