@@ -237,6 +237,34 @@ func TestLookupsGoOnWhileTheResolverIsReplaced(t *testing.T) {
 	namesExpect(t, first, last.Handle, last.ip)
 }
 
+func TestLaunchedMembersFindRedisFromTheirFirstInstruction(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t)
+	launch := func(args ...string) string {
+		return hostsCtl(t, h, append([]string{"launch", "--group", "shop", "--rootfs", harness.ServiceImage(t, "redis")}, args...)...)
+	}
+	await := func(want string, command ...string) {
+		t.Helper()
+		harness.WaitFor(t, want, func() bool {
+			return h.Ctl(append([]string{"exec", "cache", "--", "redis-cli"}, command...)...).Stdout == want+"\n"
+		})
+	}
+	launch("cache", "--restart", "always")
+	await("PONG", "ping")
+	launch("counter", "--", "sh", "-c", "redis-cli -h cache incr starts; exec sleep 1000")
+	await("1", "get", "starts")
+	hostsCtl(t, h, "stop", "counter", "--kill")
+	hostsCtl(t, h, "start", "counter")
+	await("2", "get", "starts")
+
+	h.Reboot()
+	h.Start()
+	await("PONG", "ping")
+	if got := launch("--rm", "--attach", "--", "redis-cli", "-h", "cache", "ping"); got != "PONG\n" {
+		t.Errorf("after a reboot Redis says %q", got)
+	}
+}
+
 func TestOwnersHaveGroupsOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t, onBusybox(t), harness.Restricted())
