@@ -158,3 +158,17 @@ func TestAppLogs(t *testing.T) {
 		w app logs new -t -n 2 --since 1h`, logStamp+` three\n`+logStamp+` four\nnew-0 has crashed: exit status 0\n`)
 	ctlSays(t, h, `w app logs old --since 1h || echo $?`, `wardenctl: old-0: its output has no times.*1\n`)
 }
+
+func TestMainLogHasEveryRun(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	// The first run is killed for memory in the middle of a line.
+	script := `echo >>/runs; n=$(wc -l </runs); printf "run $n"; [ $n = 1 ] && exec tail /dev/zero; echo; exec sleep 1000`
+	ctlOK(t, h, "launch", "db", "-m", "32M", "--restart", "always", "--", "sh", "-c", script)
+	awaitMainLog(t, h, "db", "run 1\nrun 2\n")
+	ctlOK(t, h, "restart", "db")
+	awaitMainLog(t, h, "db", "run 1\nrun 2\nrun 3\n")
+	h.Reboot()
+	h.Start()
+	awaitMainLog(t, h, "db", "run 1\nrun 2\nrun 3\nrun 4\n")
+	ctlSays(t, h, `w stop db; w logs -f -n 2 db`, `run 3\nrun 4\n`)
+}
