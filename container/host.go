@@ -57,7 +57,7 @@ func Open(o Options) (*Host, error) {
 	if h.machines, err = machine.Open(machine.Options{Config: o.Config, Log: o.Log, Descriptors: o.Spare, InitPath: o.InitPath}); err != nil {
 		return nil, err
 	}
-	h.provider = hostProvider{h.machines}
+	h.provider, h.quotas = hostProvider{h.machines}, h.machines.Quotas()
 	return h, nil
 }
 
@@ -66,11 +66,7 @@ func newHost(o Options) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{config: o.Config, log: o.Log, events: o.Events, table: table}
-	if owners := o.Config.Owners; owners != nil {
-		h.quotas = quota.NewLedger(owners.QuotaOf)
-	}
-	return h, errors.Join(publishStateChanges(table), announceWrites(table))
+	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table}, errors.Join(publishStateChanges(table), announceWrites(table))
 }
 
 // New returns a container that is born and waits for its Create request.

@@ -186,3 +186,21 @@ func TestWardenctlFindsTheRestrictedSocket(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestOwnersHaveVolumesOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	h := startWithOwners(t, harness.Set("owners.limits.disk", "16M"), harness.Set("owners.quota", map[string]string{"disk": "64M", "volumes": "2"}))
+	shAs(t, h, alice, `w create a --mount data:/data; w exec a -- sh -c 'echo alice >/data/mine'; w volume list`, "data")
+	shAs(t, h, bob, `echo "<$(w --json volume list | grep -c data)>"`, "<0>")
+	shAs(t, h, bob, `w volume remove data`, "no such volume: data")
+	shAs(t, h, bob, `w create b --mount data@uid1:/data`, "is not a volume's name")
+	shAs(t, h, bob, `w create b --mount data:/data; w exec b -- cat /data/mine`, "No such file")
+	shAs(t, h, bob, `w exec b -- dd if=/dev/zero of=/data/big bs=1M count=20 || echo full`, "full")
+
+	h.Restart()
+	shAs(t, h, alice, `w volume create big --size 33M`, "quota of disk: it is 64MiB, with 32MiB in use")
+	shAs(t, h, alice, `w create c --mount x:/x --mount y:/y`, "over your quota")
+	shAs(t, h, alice, `w volume create second --size 8M; w volume create third --size 8M`, "make volume third: over your quota of volumes")
+	shAs(t, h, alice, `w volume remove second; w volume create big --size 32M; echo done`, "done")
+	shAs(t, h, alice, `w volume remove data`, `in use by ["a"]`)
+}

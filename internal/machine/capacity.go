@@ -5,8 +5,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/proto"
 )
+
+// Quotas returns the ledger of the restricted socket's clients, or nil if there is none.
+func (h *Host) Quotas() *quota.Ledger { return h.resources.quotas }
 
 // Capacity says what the host has. The caller adds what containers were promised.
 func (h *Host) Capacity() *proto.CapacityResponse {

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/fdreserve"
 	"github.com/warden/warden/internal/feature"
@@ -36,6 +37,7 @@ type resources struct {
 	images  *image.Store
 	disks   *disk.Manager
 	volumes *volume.Store
+	quotas  *quota.Ledger
 
 	pools       *pools
 	ports       *portpool.Pool
@@ -60,6 +62,11 @@ func openResources(o Options, d *depot.Depot) (*resources, error) {
 		return nil, err
 	}
 	cfg := o.Config
+	var quotas *quota.Ledger
+	if owners := cfg.Owners; owners != nil {
+		quotas = quota.NewLedger(owners.QuotaOf)
+		quotas.Defaults = owners.Limits
+	}
 	disks, err := disk.New(disk.Options{Depot: d.Path, Enabled: cfg.Server.DiskQuota, ImageSize: cfg.Server.DiskImageSize, Reserve: d.Reserve, Log: o.Log})
 	if err != nil {
 		return nil, err
@@ -67,8 +74,8 @@ func openResources(o Options, d *depot.Depot) (*resources, error) {
 	return &resources{
 		config: cfg, log: o.Log, boot: strings.TrimSpace(string(boot)),
 		depot: d, images: image.Open(d.Private("images")), disks: disks,
-		volumes: volume.NewStore(d.Private("volumes"), disks, o.Log),
-		pools:   newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size),
+		volumes: volume.NewStore(d.Private("volumes"), disks, quotas, o.Log), quotas: quotas,
+		pools: newPools(cfg), ports: portpool.New(cfg.Port.Start, cfg.Port.Size),
 		descriptors: o.Descriptors, teardowns: newTeardownQueue(o.Log),
 	}, nil
 }

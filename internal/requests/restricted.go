@@ -51,7 +51,7 @@ var restricted = map[protoreflect.Name]fields{
 	"EventsRequest":   onlyHandle,
 	"Label":           {Plain: "key value"},
 
-	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid net_out on_oom"},
+	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid volumes net_out on_oom"},
 	"LaunchRequest":       {Plain: "create entrypoint args env dir user restart max_restarts health stop_signal publish_all remove attach terminal"},
 	"HealthCheck":         {Plain: "command interval_ms timeout_ms start_period_ms retries"},
 	"InfoRequest":         onlyHandle,
@@ -94,6 +94,11 @@ var restricted = map[protoreflect.Name]fields{
 	"PutFilesRequest": {Name: "handle", Plain: "path privileged data end archive owner"},
 	"GetFilesRequest": {Name: "handle", Plain: "path privileged archive"},
 
+	"VolumeMount":         {Name: "name", Plain: "path read_only"},
+	"CreateVolumeRequest": {Name: "name", Plain: "size_bytes"},
+	"ListVolumesRequest":  {},
+	"RemoveVolumeRequest": {Name: "name"},
+
 	"PullImageRequest":   {Image: "reference"},
 	"ListImagesRequest":  {},
 	"RemoveImageRequest": {Image: "reference"},
@@ -107,6 +112,7 @@ var replies = map[protoreflect.Name]fields{
 	"EventsResponse": onlyHandle,
 	"Entry":          onlyHandle,
 	"InfoResponse":   {Name: "groups", Hidden: "container_path"},
+	"Volume":         {Name: "name handles"},
 	"Details":        {Image: "rootfs"},
 	"Image":          {Image: "reference"},
 }

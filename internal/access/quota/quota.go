@@ -12,7 +12,9 @@ import (
 
 // A Ledger holds the charges of all owners. A nil one has no quotas.
 type Ledger struct {
-	quotaOf func(owner.Owner) Amounts
+	// Defaults are the limits of a container, and the size of a volume, that asks for none.
+	Defaults Amounts
+	quotaOf  func(owner.Owner) Amounts
 
 	mu      sync.Mutex // guards charges and their amounts
 	charges map[owner.Owner]map[*Charge]bool

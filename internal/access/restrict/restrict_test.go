@@ -28,7 +28,6 @@ func newClient(images ...string) Client {
 // field decides where it belongs: here, or in the request table.
 var refused = strings.Fields(`
 	CopyIn CopyOut Features
-	CreateVolume ListVolumes RemoveVolume CreateRequest.volumes
 	CreateRequest.bind_mounts CreateRequest.network
 	PortMapping.host_port NetInRequest.host_port
 	NetOutRequest.log NetOutRule.log NetOutRemoveRequest.log

@@ -22,23 +22,26 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/disk"
 )
 
 // A Store holds the named volumes of one depot. It is safe for concurrent use.
 type Store struct {
-	dir   string
-	disks *disk.Manager
-	log   *slog.Logger
+	dir    string
+	disks  *disk.Manager
+	quotas *quota.Ledger
+	log    *slog.Logger
 
 	mu      sync.Mutex // guards volumes, and the fields of each that say so
 	volumes map[string]*volume
 }
 
 // NewStore returns a Store that is empty until [Store.Recover].
-func NewStore(dir string, disks *disk.Manager, log *slog.Logger) *Store {
-	return &Store{dir: dir, disks: disks, log: log, volumes: map[string]*volume{}}
+func NewStore(dir string, disks *disk.Manager, quotas *quota.Ledger, log *slog.Logger) *Store {
+	return &Store{dir: dir, disks: disks, quotas: quotas, log: log, volumes: map[string]*volume{}}
 }
 
 // Recover takes up the volumes in the directory, and clears away those that a
@@ -55,6 +58,8 @@ func (s *Store) Recover() error {
 		v := s.lock(entry.Name())
 		r, err := readRecord(v.dir)
 		v.open(r)
+		v.charge = s.quotas.Open(owner.Of(v.name))
+		v.charge.Set(promised(r.Spec))
 		if errors.Is(err, fs.ErrNotExist) {
 			err = v.erase(context.Background())
 		} else if v.publish(); err != nil {

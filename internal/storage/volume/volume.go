@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/disk"
@@ -33,6 +36,7 @@ type volume struct {
 	disk    *disk.Disk
 	mounted bool
 	damage  error
+	charge  *quota.Charge
 	dropped bool
 
 	// exists changes under both locks. While it is set, record and disk stay as they are.
@@ -50,6 +54,7 @@ func (v *volume) unlock() {
 		delete(v.store.volumes, v.name)
 		v.store.mu.Unlock()
 		v.dropped = true
+		v.charge.Release()
 	}
 	v.busy.Unlock()
 }
@@ -73,6 +78,13 @@ func (v *volume) create(ctx context.Context, spec Spec) (err error) {
 			err = fault.ClassOf(err).Kind.Of(fault.Volume).Errorf("make volume %s: %w", v.name, reserve.Classify(err))
 		}
 	}()
+	// An owner's volume always has a size, because one without would use up any quota.
+	if v.charge = v.store.quotas.Open(owner.Of(v.name)); v.charge != nil {
+		spec.Size = cmp.Or(spec.Size, v.store.quotas.Defaults[quota.Disk])
+	}
+	if err := v.charge.Raise(promised(spec)); err != nil {
+		return err
+	}
 	r := record{Spec: spec, CreatedAt: time.Now().UTC(), Disk: disk.None}
 	if spec.Size != 0 {
 		if r.Disk, err = v.store.disks.Kind(); err != nil {
@@ -96,6 +108,8 @@ func (v *volume) create(ctx context.Context, spec Spec) (err error) {
 	v.publish()
 	return nil
 }
+
+func promised(spec Spec) quota.Amounts { return quota.Amounts{quota.Volumes: 1, quota.Disk: spec.Size} }
 
 func (v *volume) build() error {
 	if err := os.MkdirAll(v.dir, 0o700); err != nil {
