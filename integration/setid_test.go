@@ -132,6 +132,14 @@ func TestIsolationWithSetuid(t *testing.T) {
 	}
 }
 
+func TestPingWorksWithSetuid(t *testing.T) {
+	h := harness.Start(t, noWarm())
+	for _, rootfs := range []string{"", harness.Debian(t)} {
+		c := h.Create(&proto.CreateRequest{Rootfs: &rootfs, AllowSetuid: new(true)})
+		rootfsExpect(t, c.Run(`ping -c 1 127.0.0.1 >/dev/null`), "")
+	}
+}
+
 func TestSetuidContainersAreKeptWarm(t *testing.T) {
 	h := harness.Start(t, onBusybox(t), harness.Set("server.warm_containers", 1))
 	const mode = `grep NoNewPrivs /proc/self/status | cut -f2`

@@ -173,7 +173,15 @@ func (m *Machine) ConfirmVolumes() {
 }
 
 func (m *Machine) releaseVolumes() {
-	for _, v := range m.namedVolumes() {
+	volumes := m.namedVolumes()
+	if len(volumes) == 0 {
+		return
+	}
+	// The main process of a Launch that failed may still be writing.
+	ctx, cancel := kernelContext()
+	defer cancel()
+	m.warn("end the container's processes", m.cgroup().Kill(ctx, 0))
+	for _, v := range volumes {
 		m.warn("remove the volume of a failed Create", m.host.volumes.Release(v.Name, m.allocation.ID))
 	}
 }

@@ -70,6 +70,11 @@ func (l *Launcher) Start(ctx context.Context, spec Spec) (*Sandbox, error) {
 
 func (s Spec) populate() error {
 	identity := rootfs.Identity{Hostname: s.ID, Address: s.Address, ResolvConf: s.ResolvConf, IDs: s.IDs}
+	if s.SetID.Honour {
+		if err := rootfs.DropPingCapabilities(); err != nil {
+			return err
+		}
+	}
 	if s.Reuse {
 		return rootfs.Refresh(identity)
 	}
