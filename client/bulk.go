@@ -11,10 +11,11 @@ import (
 
 // The fields that carry the data of a stream.
 const (
-	streamData   protowire.Number = 2
-	attachStdout protowire.Number = 1
-	attachStderr protowire.Number = 2
-	getFilesData protowire.Number = 1
+	streamData    protowire.Number = 2
+	attachStdout  protowire.Number = 1
+	attachStderr  protowire.Number = 2
+	getFilesData  protowire.Number = 1
+	saveImageData protowire.Number = 1
 )
 
 // A bulk holds the data fields of a frame, indexed by field number. They point

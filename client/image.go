@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"io"
 
 	"github.com/warden/warden/proto"
 )
@@ -27,4 +28,33 @@ func (c *Client) PullImage(ctx context.Context, reference string, progress func(
 		return frame.Image != nil, nil
 	})
 	return last.GetImage(), err
+}
+
+// SaveImage writes a stored image to tar, as a file that "podman load" and "docker
+// load" read. After an error, what was written is not whole.
+func (c *Client) SaveImage(ctx context.Context, request *proto.SaveImageRequest, tar io.Writer) error {
+	_, err := follow(ctx, c, request, func(frame *proto.SaveImageResponse, data bulk) (last bool, err error) {
+		if len(data[saveImageData]) > 0 {
+			_, err = tar.Write(data[saveImageData])
+		}
+		return frame.GetEnd(), err
+	})
+	return err
+}
+
+// PushImage sends a stored image to a registry, with the server's credentials, and
+// returns its digest there. Unless it is nil, progress is called for each layer.
+func (c *Client) PushImage(ctx context.Context, request *proto.PushImageRequest, progress func(*proto.PushImageResponse)) (digest string, err error) {
+	last, err := follow(ctx, c, request, func(frame *proto.PushImageResponse, _ bulk) (bool, error) {
+		if frame.Digest == nil && progress != nil {
+			progress(frame)
+		}
+		return frame.Digest != nil, nil
+	})
+	return last.GetDigest(), err
+}
+
+// PruneImages removes the images that no container uses.
+func (c *Client) PruneImages(ctx context.Context, request *proto.PruneImagesRequest) (*proto.PruneImagesResponse, error) {
+	return call[*proto.PruneImagesResponse](ctx, c, request)
 }

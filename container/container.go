@@ -46,6 +46,8 @@ type instance struct {
 	// machine is set once, by Create or recovery, before other requests can come.
 	machine kernelSide
 	record  record
+	// original is set only while a clone waits for its Clone request.
+	original *instance
 	// charge is what the container takes of its owner's quota. It is set like machine.
 	charge *quota.Charge
 	oom    oomKills

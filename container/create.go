@@ -23,9 +23,7 @@ func (h hooks) DoCreate(req *proto.CreateRequest, res *proto.CreateResponse) err
 	return h.create(req, nil, res)
 }
 
-// create takes a prebuilt machine, or builds one, applies the request's mounts,
-// limits and ports, and starts the main process unless launch is nil. If any step
-// fails, nothing of the container is left.
+// create makes a container, with a main process unless launch is nil.
 func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res *proto.CreateResponse) error {
 	c := h.c
 	c.record.current.Store(&depot.Snapshot{State: depot.State(born), Handle: depot.Text(req.GetHandle())}) // For the log.
@@ -34,6 +32,19 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 		return err
 	}
 	spec.machine.ImageDefaults, spec.machine.User = launch != nil, launch.GetUser()
+	return h.build(req, spec, func(spec *createSpec) error {
+		if launch == nil {
+			return nil
+		}
+		return c.planMain(launch, spec)
+	}, res)
+}
+
+// build takes a prebuilt machine, or builds one, lets prepare fill it and complete
+// the spec, applies the mounts, limits and ports, and starts the main process if
+// there is one. If any step fails, nothing of the container is left.
+func (h hooks) build(req *proto.CreateRequest, spec createSpec, prepare func(*createSpec) error, res *proto.CreateResponse) error {
+	c := h.c
 	created := false
 	defer func() { // Deferred, so that it also runs after a panic.
 		if !created {
@@ -61,10 +72,8 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 		SurvivesOOM: req.GetOnOom() == proto.CreateRequest_KILL,
 	})
 
-	if launch != nil {
-		if err := c.planMain(launch, &spec); err != nil {
-			return err
-		}
+	if err := prepare(&spec); err != nil {
+		return err
 	}
 	if err := c.mount(h.peer.UntilDrain(), spec); err != nil {
 		return err

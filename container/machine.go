@@ -13,6 +13,7 @@ import (
 	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/image"
+	"github.com/warden/warden/internal/storage/rootfs"
 	"github.com/warden/warden/netin"
 )
 
@@ -23,6 +24,7 @@ type kernelSide interface {
 	machineSettings
 	machineProcesses
 	machineBoot
+	machineChanges
 
 	MakeWorkingDir(path string) error
 	Mount(ctx context.Context, handle string, spec machine.Spec, binds []sandbox.Mount) (machine.Mounted, error)
@@ -70,6 +72,12 @@ type machineBoot interface {
 	Boot(*depot.Snapshot) error
 	TakeBaseline() (depot.Baseline, error)
 	ResumeNames(depot.Settings) error
+}
+
+type machineChanges interface {
+	ReadChanges(frozen bool, read func(rootfs.Changes) error) error
+	Commit(context.Context, image.Commit, machine.ChangeReader) (image.Image, error)
+	CopyChanges(context.Context, machine.ChangeReader) error
 }
 
 // A provider is what the hooks need of a [machine.Host].

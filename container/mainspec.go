@@ -58,8 +58,9 @@ var errNeverReaped = fault.Invalid.New("a launched container is never reaped, so
 
 // resolveMain lays a request over an image's configuration, by Docker's rules.
 func resolveMain(req *proto.LaunchRequest, config image.Config) (main *depot.Main, err error) {
+	entrypoint, command := commandLine(req, config)
 	main = &depot.Main{
-		Argv: texts(commandLine(req, config)), Env: texts(slices.Concat(config.Env, req.GetEnv())),
+		Argv: texts(slices.Concat(entrypoint, command)), EntrypointWords: len(entrypoint), Env: texts(slices.Concat(config.Env, req.GetEnv())),
 		User: depot.Text(cmp.Or(req.GetUser(), config.User)), Dir: depot.Text(path.Join("/", cmp.Or(req.GetDir(), config.WorkingDir))),
 		Restart: restartPolicies[req.GetRestart()], MaxRestarts: req.GetMaxRestarts(),
 		StopSignal: req.GetStopSignal(), Remove: req.GetRemove(), Attach: req.GetAttach(),
@@ -84,8 +85,8 @@ func resolveMain(req *proto.LaunchRequest, config image.Config) (main *depot.Mai
 	return main, err
 }
 
-func commandLine(req *proto.LaunchRequest, config image.Config) []string {
-	entrypoint, command := config.Entrypoint, config.Cmd
+func commandLine(req *proto.LaunchRequest, config image.Config) (entrypoint, command []string) {
+	entrypoint, command = config.Entrypoint, config.Cmd
 	if req.Entrypoint != nil {
 		entrypoint, command = []string{req.GetEntrypoint()}, nil
 	}
@@ -95,7 +96,7 @@ func commandLine(req *proto.LaunchRequest, config image.Config) []string {
 	if len(req.GetArgs()) > 0 {
 		command = req.GetArgs()
 	}
-	return slices.Concat(entrypoint, command)
+	return entrypoint, command
 }
 
 // resolveHealth returns nil for no check.

@@ -37,6 +37,7 @@ const (
 //
 // A member of a group goes to the host that has the group's other members, and
 // a container that names a volume to the host that has the volume.
+// A container of a commit goes to the host that has the newest of that name.
 //
 // If a host refuses for a reason of its own, such as a full disk, the next best
 // is asked. If the connection breaks or ctx ends, the container may exist all
@@ -68,6 +69,18 @@ type sender func(*client.Client, *proto.CreateRequest) error
 
 // onBestHost calls send for one host after another, until one has made the container.
 func (c *Client) onBestHost(ctx context.Context, request *proto.CreateRequest, siblings spread, send sender) error {
+	bound, err := c.affinityOf(ctx, request.GetVolumes())
+	if err != nil {
+		return err
+	}
+	if bound.pin, err = c.pinToCommit(ctx, request.GetRootfs()); err != nil {
+		return err
+	}
+	return c.onHostWithin(ctx, bound, request, siblings, send)
+}
+
+// onHostWithin is onBestHost among the hosts that an affinity allows.
+func (c *Client) onHostWithin(ctx context.Context, bound affinity, request *proto.CreateRequest, siblings spread, send sender) error {
 	named := request.GetHandle() != ""
 	switch handle := request.GetHandle(); {
 	case len(handle) > maxHandle:
@@ -82,13 +95,9 @@ func (c *Client) onBestHost(ctx context.Context, request *proto.CreateRequest, s
 		}
 	}
 
-	volumes, err := c.affinityOf(ctx, request.GetVolumes())
-	if err != nil {
-		return err
-	}
 	var failures createFailures
 	for {
-		host, claim, err := c.place(ctx, request, named, siblings, volumes, failures.hosts)
+		host, claim, err := c.place(ctx, request, named, siblings, bound, failures.hosts)
 		if errors.Is(err, client.ErrHandleTaken) || ctx.Err() != nil && err != nil {
 			return err
 		} else if err != nil {
@@ -144,7 +153,7 @@ func (c *Client) requireFree(ctx context.Context, handle string) error {
 
 // place chooses a host and claims the request's handle for it. named says that
 // the caller chose the handle, so that another container may have it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, volumes affinity, failed []string) (Host, *records.Claim, error) {
+func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, bound affinity, failed []string) (Host, *records.Claim, error) {
 	select {
 	case c.placing <- struct{}{}:
 		defer func() { <-c.placing }()
@@ -169,7 +178,7 @@ func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named 
 		if hosts, err = withGroups(hosts, homes); err != nil {
 			return Host{}, nil, err
 		}
-		if hosts, err = volumes.narrow(hosts); err != nil {
+		if hosts, err = bound.narrow(hosts); err != nil {
 			return Host{}, nil, err
 		}
 		best, err := choose(hosts, need, siblings)

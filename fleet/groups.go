@@ -24,17 +24,5 @@ func withGroups(up []records.Candidate, homes records.Homes) ([]records.Candidat
 				"a group lives on one host: make the container that joins both before their other members")
 		}
 	}
-	refusal := func(kind fault.Kind, why string) error {
-		return kind.New(fmt.Sprintf("group %q is on host %q, which is %s", group, home, why), "see: wardenctl fleet status")
-	}
-	switch i := slices.IndexFunc(up, func(h records.Candidate) bool { return h.Name == home }); {
-	case i < 0:
-		return nil, refusal(fault.Unavailable, "down")
-	case up[i].Cordoned:
-		return nil, refusal(fault.Exhausted, "cordoned")
-	case freeSlots(up[i]) <= 0:
-		return nil, refusal(fault.Exhausted, "full")
-	default:
-		return up[i : i+1], nil
-	}
+	return pin{home, fmt.Sprintf("group %q", group)}.narrow(up)
 }

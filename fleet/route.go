@@ -66,7 +66,7 @@ func (c *Client) locate(ctx context.Context, handle string) (records.Location, e
 // response of its type.
 //
 //   - A request that names a handle goes to that container's host.
-//   - Create is [Client.Create], and Launch is [Client.Launch].
+//   - Create is [Client.Create], Launch is [Client.Launch], and Clone is [Client.Clone].
 //   - List has the handles of [Client.List], but leaves out those on
 //     unreachable hosts when it selects by label.
 //   - BulkInfo covers all hosts. A container on an unreachable host has an
@@ -84,6 +84,8 @@ func (c *Client) Do(ctx context.Context, request proto.Payload) (proto.Payload, 
 		return payload(c.Create(ctx, r))
 	case *proto.LaunchRequest:
 		return payload(c.Launch(ctx, r))
+	case *proto.CloneRequest:
+		return payload(c.Clone(ctx, r))
 	case *proto.ListRequest:
 		return payload(c.listHandles(ctx, r))
 	case *proto.BulkInfoRequest:

@@ -48,8 +48,10 @@ func (s volumeSurvey) find(name string) ([]string, error) {
 }
 
 // An affinity limits a container to the hosts where its volumes are, or will be.
-// The zero value is for a container that names none.
+// The zero value is for a container that can go anywhere.
 type affinity struct {
+	// pin narrows the choice before the volumes do.
+	pin pin
 	// volumes are sorted.
 	volumes []string
 	// hosts is nil if all the volumes are new.
@@ -89,8 +91,9 @@ func (c *Client) affinityOf(ctx context.Context, mounts []*proto.VolumeMount) (a
 
 // narrow returns the hosts that the container may go to.
 func (a affinity) narrow(up []records.Candidate) ([]records.Candidate, error) {
-	if len(a.volumes) == 0 {
-		return up, nil
+	up, err := a.pin.narrow(up)
+	if err != nil || len(a.volumes) == 0 {
+		return up, err
 	}
 	open := slices.DeleteFunc(slices.Clone(up), func(h records.Candidate) bool {
 		return h.Cordoned || freeSlots(h) <= 0 || a.hosts != nil && !slices.Contains(a.hosts, h.Name)

@@ -73,7 +73,7 @@ func (x *EventsRequest) GetHandle() string {
 
 type EventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "create", "exit", "out-of-memory", "stop", "start", "pause", "resume" or "destroy";
+	// "create", "exit", "out-of-memory", "stop", "start", "pause", "resume", "commit" or "destroy";
 	// "blocked" and "unblocked" when a process begins and ceases to wait for a reader;
 	// "missed" stands where a slow reader lost events.
 	Type   *string `protobuf:"bytes,1,opt,name=type" json:"type,omitempty"`

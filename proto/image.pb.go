@@ -30,10 +30,14 @@ type Image struct {
 	Digest    *string `protobuf:"bytes,2,opt,name=digest" json:"digest,omitempty"`
 	// Unpacked, counting shared layers in full.
 	SizeBytes *uint64 `protobuf:"varint,3,opt,name=size_bytes,json=sizeBytes" json:"size_bytes,omitempty"`
-	// Unix time in seconds.
+	// When it was pulled or committed, as Unix time in seconds.
 	PulledAt *int64 `protobuf:"varint,4,opt,name=pulled_at,json=pulledAt" json:"pulled_at,omitempty"`
 	// How many containers use it.
-	Containers    *uint32 `protobuf:"varint,5,opt,name=containers" json:"containers,omitempty"`
+	Containers *uint32 `protobuf:"varint,5,opt,name=containers" json:"containers,omitempty"`
+	// The part of size_bytes that a commit added to its container's rootfs.
+	OwnSizeBytes *uint64 `protobuf:"varint,230,opt,name=own_size_bytes,json=ownSizeBytes" json:"own_size_bytes,omitempty"`
+	// Those that a commit was given.
+	Labels        []*Label `protobuf:"bytes,231,rep,name=labels" json:"labels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -101,6 +105,20 @@ func (x *Image) GetContainers() uint32 {
 		return *x.Containers
 	}
 	return 0
+}
+
+func (x *Image) GetOwnSizeBytes() uint64 {
+	if x != nil && x.OwnSizeBytes != nil {
+		return *x.OwnSizeBytes
+	}
+	return 0
+}
+
+func (x *Image) GetLabels() []*Label {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
 }
 
 // PullImageRequest is answered by frames of progress, then one with image.
@@ -387,11 +405,352 @@ func (*RemoveImageResponse) Descriptor() ([]byte, []int) {
 	return file_warden_image_proto_rawDescGZIP(), []int{6}
 }
 
+// SaveImageRequest is answered by pieces of a tar file that is both an OCI layout
+// and a Docker archive, then a frame with end.
+type SaveImageRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Reference *string                `protobuf:"bytes,1,req,name=reference" json:"reference,omitempty"`
+	// The name that it is loaded under. Absent: the reference, with localhost/ for local:.
+	Tag           *string `protobuf:"bytes,2,opt,name=tag" json:"tag,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SaveImageRequest) Reset() {
+	*x = SaveImageRequest{}
+	mi := &file_warden_image_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SaveImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SaveImageRequest) ProtoMessage() {}
+
+func (x *SaveImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SaveImageRequest.ProtoReflect.Descriptor instead.
+func (*SaveImageRequest) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *SaveImageRequest) GetReference() string {
+	if x != nil && x.Reference != nil {
+		return *x.Reference
+	}
+	return ""
+}
+
+func (x *SaveImageRequest) GetTag() string {
+	if x != nil && x.Tag != nil {
+		return *x.Tag
+	}
+	return ""
+}
+
+type SaveImageResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Data          []byte                 `protobuf:"bytes,1,opt,name=data" json:"data,omitempty"`
+	End           *bool                  `protobuf:"varint,2,opt,name=end" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SaveImageResponse) Reset() {
+	*x = SaveImageResponse{}
+	mi := &file_warden_image_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SaveImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SaveImageResponse) ProtoMessage() {}
+
+func (x *SaveImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SaveImageResponse.ProtoReflect.Descriptor instead.
+func (*SaveImageResponse) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *SaveImageResponse) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
+func (x *SaveImageResponse) GetEnd() bool {
+	if x != nil && x.End != nil {
+		return *x.End
+	}
+	return false
+}
+
+// PushImageRequest is answered by a frame for each layer, then one with digest.
+type PushImageRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Reference *string                `protobuf:"bytes,1,req,name=reference" json:"reference,omitempty"`
+	// docker://REGISTRY/NAME[:TAG]
+	Destination   *string `protobuf:"bytes,2,req,name=destination" json:"destination,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushImageRequest) Reset() {
+	*x = PushImageRequest{}
+	mi := &file_warden_image_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushImageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushImageRequest) ProtoMessage() {}
+
+func (x *PushImageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushImageRequest.ProtoReflect.Descriptor instead.
+func (*PushImageRequest) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *PushImageRequest) GetReference() string {
+	if x != nil && x.Reference != nil {
+		return *x.Reference
+	}
+	return ""
+}
+
+func (x *PushImageRequest) GetDestination() string {
+	if x != nil && x.Destination != nil {
+		return *x.Destination
+	}
+	return ""
+}
+
+type PushImageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The digest and the compressed size of a layer that the registry has now.
+	Layer     *string `protobuf:"bytes,1,opt,name=layer" json:"layer,omitempty"`
+	SizeBytes *uint64 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes" json:"size_bytes,omitempty"`
+	// The registry had the layer already.
+	Cached *bool `protobuf:"varint,3,opt,name=cached" json:"cached,omitempty"`
+	// The digest of the image in the registry.
+	Digest        *string `protobuf:"bytes,4,opt,name=digest" json:"digest,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PushImageResponse) Reset() {
+	*x = PushImageResponse{}
+	mi := &file_warden_image_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PushImageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PushImageResponse) ProtoMessage() {}
+
+func (x *PushImageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PushImageResponse.ProtoReflect.Descriptor instead.
+func (*PushImageResponse) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *PushImageResponse) GetLayer() string {
+	if x != nil && x.Layer != nil {
+		return *x.Layer
+	}
+	return ""
+}
+
+func (x *PushImageResponse) GetSizeBytes() uint64 {
+	if x != nil && x.SizeBytes != nil {
+		return *x.SizeBytes
+	}
+	return 0
+}
+
+func (x *PushImageResponse) GetCached() bool {
+	if x != nil && x.Cached != nil {
+		return *x.Cached
+	}
+	return false
+}
+
+func (x *PushImageResponse) GetDigest() string {
+	if x != nil && x.Digest != nil {
+		return *x.Digest
+	}
+	return ""
+}
+
+// PruneImagesRequest removes the pulled images that no container uses, except
+// the server's default rootfs.
+type PruneImagesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Remove unused commits too, which cannot be pulled again.
+	All           *bool `protobuf:"varint,1,opt,name=all" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneImagesRequest) Reset() {
+	*x = PruneImagesRequest{}
+	mi := &file_warden_image_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneImagesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneImagesRequest) ProtoMessage() {}
+
+func (x *PruneImagesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneImagesRequest.ProtoReflect.Descriptor instead.
+func (*PruneImagesRequest) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *PruneImagesRequest) GetAll() bool {
+	if x != nil && x.All != nil {
+		return *x.All
+	}
+	return false
+}
+
+type PruneImagesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The references that were removed.
+	Removed    []string `protobuf:"bytes,1,rep,name=removed" json:"removed,omitempty"`
+	FreedBytes *uint64  `protobuf:"varint,2,opt,name=freed_bytes,json=freedBytes" json:"freed_bytes,omitempty"`
+	// How many unused commits stay because all was not set.
+	KeptCommits   *uint32 `protobuf:"varint,3,opt,name=kept_commits,json=keptCommits" json:"kept_commits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PruneImagesResponse) Reset() {
+	*x = PruneImagesResponse{}
+	mi := &file_warden_image_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PruneImagesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PruneImagesResponse) ProtoMessage() {}
+
+func (x *PruneImagesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_image_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PruneImagesResponse.ProtoReflect.Descriptor instead.
+func (*PruneImagesResponse) Descriptor() ([]byte, []int) {
+	return file_warden_image_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *PruneImagesResponse) GetRemoved() []string {
+	if x != nil {
+		return x.Removed
+	}
+	return nil
+}
+
+func (x *PruneImagesResponse) GetFreedBytes() uint64 {
+	if x != nil && x.FreedBytes != nil {
+		return *x.FreedBytes
+	}
+	return 0
+}
+
+func (x *PruneImagesResponse) GetKeptCommits() uint32 {
+	if x != nil && x.KeptCommits != nil {
+		return *x.KeptCommits
+	}
+	return 0
+}
+
 var File_warden_image_proto protoreflect.FileDescriptor
 
 const file_warden_image_proto_rawDesc = "" +
 	"\n" +
-	"\x12warden/image.proto\x12\x06warden\"\x99\x01\n" +
+	"\x12warden/image.proto\x12\x06warden\x1a\x11warden/info.proto\"\xe8\x01\n" +
 	"\x05Image\x12\x1c\n" +
 	"\treference\x18\x01 \x02(\tR\treference\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x1d\n" +
@@ -400,7 +759,9 @@ const file_warden_image_proto_rawDesc = "" +
 	"\tpulled_at\x18\x04 \x01(\x03R\bpulledAt\x12\x1e\n" +
 	"\n" +
 	"containers\x18\x05 \x01(\rR\n" +
-	"containers\"0\n" +
+	"containers\x12%\n" +
+	"\x0eown_size_bytes\x18\xe6\x01 \x01(\x04R\fownSizeBytes\x12&\n" +
+	"\x06labels\x18\xe7\x01 \x03(\v2\r.warden.LabelR\x06labels\"0\n" +
 	"\x10PullImageRequest\x12\x1c\n" +
 	"\treference\x18\x01 \x02(\tR\treference\"\xa6\x01\n" +
 	"\x11PullImageResponse\x12\x14\n" +
@@ -416,7 +777,29 @@ const file_warden_image_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x03(\v2\r.warden.ImageR\x06images\"2\n" +
 	"\x12RemoveImageRequest\x12\x1c\n" +
 	"\treference\x18\x01 \x02(\tR\treference\"\x15\n" +
-	"\x13RemoveImageResponseB'Z%github.com/warden/warden/proto"
+	"\x13RemoveImageResponse\"B\n" +
+	"\x10SaveImageRequest\x12\x1c\n" +
+	"\treference\x18\x01 \x02(\tR\treference\x12\x10\n" +
+	"\x03tag\x18\x02 \x01(\tR\x03tag\"9\n" +
+	"\x11SaveImageResponse\x12\x12\n" +
+	"\x04data\x18\x01 \x01(\fR\x04data\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\bR\x03end\"R\n" +
+	"\x10PushImageRequest\x12\x1c\n" +
+	"\treference\x18\x01 \x02(\tR\treference\x12 \n" +
+	"\vdestination\x18\x02 \x02(\tR\vdestination\"x\n" +
+	"\x11PushImageResponse\x12\x14\n" +
+	"\x05layer\x18\x01 \x01(\tR\x05layer\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x02 \x01(\x04R\tsizeBytes\x12\x16\n" +
+	"\x06cached\x18\x03 \x01(\bR\x06cached\x12\x16\n" +
+	"\x06digest\x18\x04 \x01(\tR\x06digest\"&\n" +
+	"\x12PruneImagesRequest\x12\x10\n" +
+	"\x03all\x18\x01 \x01(\bR\x03all\"s\n" +
+	"\x13PruneImagesResponse\x12\x18\n" +
+	"\aremoved\x18\x01 \x03(\tR\aremoved\x12\x1f\n" +
+	"\vfreed_bytes\x18\x02 \x01(\x04R\n" +
+	"freedBytes\x12!\n" +
+	"\fkept_commits\x18\x03 \x01(\rR\vkeptCommitsB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_image_proto_rawDescOnce sync.Once
@@ -430,7 +813,7 @@ func file_warden_image_proto_rawDescGZIP() []byte {
 	return file_warden_image_proto_rawDescData
 }
 
-var file_warden_image_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_warden_image_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_warden_image_proto_goTypes = []any{
 	(*Image)(nil),               // 0: warden.Image
 	(*PullImageRequest)(nil),    // 1: warden.PullImageRequest
@@ -439,15 +822,23 @@ var file_warden_image_proto_goTypes = []any{
 	(*ListImagesResponse)(nil),  // 4: warden.ListImagesResponse
 	(*RemoveImageRequest)(nil),  // 5: warden.RemoveImageRequest
 	(*RemoveImageResponse)(nil), // 6: warden.RemoveImageResponse
+	(*SaveImageRequest)(nil),    // 7: warden.SaveImageRequest
+	(*SaveImageResponse)(nil),   // 8: warden.SaveImageResponse
+	(*PushImageRequest)(nil),    // 9: warden.PushImageRequest
+	(*PushImageResponse)(nil),   // 10: warden.PushImageResponse
+	(*PruneImagesRequest)(nil),  // 11: warden.PruneImagesRequest
+	(*PruneImagesResponse)(nil), // 12: warden.PruneImagesResponse
+	(*Label)(nil),               // 13: warden.Label
 }
 var file_warden_image_proto_depIdxs = []int32{
-	0, // 0: warden.PullImageResponse.image:type_name -> warden.Image
-	0, // 1: warden.ListImagesResponse.images:type_name -> warden.Image
-	2, // [2:2] is the sub-list for method output_type
-	2, // [2:2] is the sub-list for method input_type
-	2, // [2:2] is the sub-list for extension type_name
-	2, // [2:2] is the sub-list for extension extendee
-	0, // [0:2] is the sub-list for field type_name
+	13, // 0: warden.Image.labels:type_name -> warden.Label
+	0,  // 1: warden.PullImageResponse.image:type_name -> warden.Image
+	0,  // 2: warden.ListImagesResponse.images:type_name -> warden.Image
+	3,  // [3:3] is the sub-list for method output_type
+	3,  // [3:3] is the sub-list for method input_type
+	3,  // [3:3] is the sub-list for extension type_name
+	3,  // [3:3] is the sub-list for extension extendee
+	0,  // [0:3] is the sub-list for field type_name
 }
 
 func init() { file_warden_image_proto_init() }
@@ -455,13 +846,14 @@ func file_warden_image_proto_init() {
 	if File_warden_image_proto != nil {
 		return
 	}
+	file_warden_info_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_image_proto_rawDesc), len(file_warden_image_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -76,6 +76,11 @@ const (
 	Message_RemoveVolume   Message_Type = 192
 	Message_NetOutRemove   Message_Type = 200
 	Message_Dial           Message_Type = 220
+	Message_Commit         Message_Type = 230
+	Message_Clone          Message_Type = 231
+	Message_SaveImage      Message_Type = 232
+	Message_PushImage      Message_Type = 233
+	Message_PruneImages    Message_Type = 234
 )
 
 // Enum value maps for Message_Type.
@@ -130,6 +135,11 @@ var (
 		192: "RemoveVolume",
 		200: "NetOutRemove",
 		220: "Dial",
+		230: "Commit",
+		231: "Clone",
+		232: "SaveImage",
+		233: "PushImage",
+		234: "PruneImages",
 	}
 	Message_Type_value = map[string]int32{
 		"Error":          1,
@@ -181,6 +191,11 @@ var (
 		"RemoveVolume":   192,
 		"NetOutRemove":   200,
 		"Dial":           220,
+		"Commit":         230,
+		"Clone":          231,
+		"SaveImage":      232,
+		"PushImage":      233,
+		"PruneImages":    234,
 	}
 )
 
@@ -690,11 +705,11 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xae\x18\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\x8a\x1b\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xbb\x17\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\x97\x1a\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
@@ -793,7 +808,17 @@ const file_warden_message_proto_rawDesc = "" +
 	"\fNetOutRemove\x10\xc8\x01\x1a6\xea\xfa\x1b2\n" +
 	"0Remove a rule of net_out and cut its connections\x12U\n" +
 	"\x04Dial\x10\xdc\x01\x1aJ\xea\xfa\x1bF\n" +
-	">Connect standard input and output to a TCP port in a container\x10\x01 \x03H\x01\"\x89\x01\n" +
+	">Connect standard input and output to a TCP port in a container\x10\x01 \x03H\x01\x12D\n" +
+	"\x06Commit\x10\xe6\x01\x1a7\xea\xfa\x1b3\n" +
+	"1Store a container's files as the image local:NAME\x12G\n" +
+	"\x05Clone\x10\xe7\x01\x1a;\xea\xfa\x1b7\n" +
+	"5Make a container with the files and limits of another\x12T\n" +
+	"\tSaveImage\x10\xe8\x01\x1aD\xea\xfa\x1b@\n" +
+	"4Write an image to a file that podman and Docker load\x10\x01 \x01*\x04data\x123\n" +
+	"\tPushImage\x10\xe9\x01\x1a#\xea\xfa\x1b\x1f\n" +
+	"\x1bSend an image to a registry \x01\x12@\n" +
+	"\vPruneImages\x10\xea\x01\x1a.\xea\xfa\x1b*\n" +
+	"(Remove the images that no container uses\"\x89\x01\n" +
 	"\rErrorResponse\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\tR\x04data\x12\x1c\n" +

@@ -1,7 +1,10 @@
 package server
 
 import (
+	"bufio"
 	"slices"
+
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
@@ -49,4 +52,39 @@ func (h hooks) DoRemoveImage(req *proto.RemoveImageRequest, _ *proto.RemoveImage
 		return fault.Denied.Of(fault.Image).Errorf("%.200q is offered to all users, so only root can remove it", req.GetReference())
 	}
 	return h.server.host.RemoveImage(req.GetReference())
+}
+
+// DoPruneImages deletes the images that no container stands on.
+func (h hooks) DoPruneImages(req *proto.PruneImagesRequest, res *proto.PruneImagesResponse) error {
+	return h.server.host.PruneImages(req, res)
+}
+
+// DoPushImage sends an image to a registry and reports each layer.
+func (h hooks) DoPushImage(req *proto.PushImageRequest, res *proto.PushImageResponse) error {
+	digest, err := h.server.host.PushImage(h.peer.Wait(), req, func(frame *proto.PushImageResponse) {
+		_ = h.peer.Send(frame) // a failure ends the context
+	})
+	res.Digest = &digest
+	return err
+}
+
+// DoSaveImage sends an image as a tar file.
+func (h hooks) DoSaveImage(req *proto.SaveImageRequest, res *proto.SaveImageResponse) error {
+	pieces := bufio.NewWriterSize(imageWriter{h.peer}, imagePieceSize)
+	if err := h.server.host.SaveImage(h.peer.Wait(), req, pieces); err != nil {
+		return err
+	}
+	res.End = new(true)
+	return pieces.Flush()
+}
+
+const (
+	imagePieceSize                  = 512 << 10
+	imageDataField protowire.Number = 1
+)
+
+type imageWriter struct{ peer *request }
+
+func (w imageWriter) Write(data []byte) (int, error) {
+	return len(data), w.peer.SendWith(&proto.SaveImageResponse{}, imageDataField, data)
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/warden/warden/compat"
+	"github.com/warden/warden/container"
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/feature"
@@ -76,12 +77,15 @@ func (s *Server) route(x *request, spec requests.Spec, req proto.Payload, contai
 		if err != nil {
 			return nil, err
 		}
+		if clone, ok := req.(*proto.CloneRequest); ok {
+			return s.create(x, req, clone.GetNewHandle(), s.host.NewClone(e.Container))
+		}
 		res, err := e.Dispatch(x, req)
 		s.registry.update(e, spec.Reserves)
 		return res, err
 	}
 	if create, ok := feature.Creation(req); ok {
-		return s.create(x, req, create.GetHandle())
+		return s.create(x, req, create.GetHandle(), s.host.New())
 	}
 	began := time.Now()
 	res, err := s.table.Dispatch(hooks{s, x}, req)
@@ -91,7 +95,7 @@ func (s *Server) route(x *request, spec requests.Spec, req proto.Payload, contai
 
 // create hands the request to a newborn container and registers it. The handle is
 // held meanwhile, so that two Creates cannot both get it.
-func (s *Server) create(x *request, req proto.Payload, handle string) (proto.Payload, error) {
+func (s *Server) create(x *request, req proto.Payload, handle string, c container.Container) (proto.Payload, error) {
 	named := handle != ""
 	if named {
 		release, err := s.registry.reserve(handle)
@@ -100,7 +104,6 @@ func (s *Server) create(x *request, req proto.Payload, handle string) (proto.Pay
 		}
 		defer release()
 	}
-	c := s.host.New()
 	res, err := c.Dispatch(x, req)
 	if err != nil {
 		return nil, err

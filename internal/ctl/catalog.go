@@ -21,6 +21,7 @@ type entry struct {
 var groupsByFile = map[string]string{
 	"warden/container.proto": groupContainers,
 	"warden/launch.proto":    groupContainers,
+	"warden/commit.proto":    groupContainers,
 	"warden/info.proto":      groupContainers,
 	"warden/events.proto":    groupContainers,
 	"warden/job.proto":       groupJobs,
@@ -101,6 +102,12 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_PullImage:   {hidden: true, examples: words{"image pull debian:12", "image pull oci:./build/image"}},
 	proto.Message_ListImages:  {hidden: true, examples: words{"image list"}},
 	proto.Message_RemoveImage: {hidden: true, examples: words{"image remove debian:12"}},
+	proto.Message_SaveImage:   {hidden: true, examples: words{"image save local:tools tools.tar", "image save debian:12 --tag base:1 >base.tar"}},
+	proto.Message_PushImage:   {hidden: true, examples: words{"image push local:tools registry.example.com/team/tools:1"}},
+	proto.Message_PruneImages: {hidden: true, examples: words{"image prune", "image prune --all"}},
+
+	proto.Message_Commit: {examples: words{"commit web tools", "commit web team/tools:2 -l stage=tested"}},
+	proto.Message_Clone:  {optional: "new_handle", examples: words{"clone web", "clone web trial -p 8080 --clear_labels --grace_time 10m"}},
 
 	proto.Message_CreateVolume: {hidden: true, examples: words{"volume create pgdata", "volume create cache --size 10G"}},
 	proto.Message_ListVolumes:  {hidden: true, examples: words{"volume list"}},

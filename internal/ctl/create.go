@@ -15,28 +15,18 @@ import (
 // refineCreate adds the short forms that Docker users know.
 func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) {
 	flags := c.Flags()
-	for _, alias := range []struct{ name, letter, of string }{
-		{"memory", "m", "limits.memory_bytes"},
-		{"disk", "", "limits.disk_bytes"},
-		{"cpus", "", "limits.cpu_cores"},
-		{"pids", "", "limits.pids"},
-		{"group", "", "groups"},
-		{"alias", "", "aliases"},
-	} {
-		long := flags.Lookup(alias.of)
-		flags.VarP(long.Value, alias.name, alias.letter, long.Usage)
-		long.Hidden = true
-	}
+	bindLimitAliases(flags)
+	bindAlias(flags, "group", "", "groups")
+	bindAlias(flags, "alias", "", "aliases")
 	flags.Func("image", "use this `IMAGE`, such as debian:12; short for --rootfs docker://IMAGE", func(reference string) error {
 		request.Rootfs = new(qualified(reference))
 		return nil
 	})
-	ports := flags.StringArrayP("publish", "p", nil, "map `PORTS`: [[ADDRESS:]HOST:]CONTAINER[/udp]; repeatable")
+	ports := bindPublish(flags)
 	rules := bindNetOut(flags)
 	mounts := flags.StringArrayP("volume", "v", nil, "bind a host path at `SRC:DST`, read-only unless :rw follows; :own or :rw,own shows its owner as the container's user; repeatable")
 	mountFlag(flags, &request.Volumes)
 	hideFlags(flags, "volumes[")
-	hideFlags(flags, "mappings[")
 	c.labelArguments(&request.Labels, labelHelp, false)
 
 	labels := c.rest
@@ -63,6 +53,25 @@ func (s *session) refineCreate(c *requestCommand, request *proto.CreateRequest) 
 		}
 		return nil
 	}
+}
+
+func bindLimitAliases(flags *pflag.FlagSet) {
+	bindAlias(flags, "memory", "m", "limits.memory_bytes")
+	bindAlias(flags, "disk", "", "limits.disk_bytes")
+	bindAlias(flags, "cpus", "", "limits.cpu_cores")
+	bindAlias(flags, "pids", "", "limits.pids")
+}
+
+// bindAlias gives a flag a short name, which takes its place in the help.
+func bindAlias(flags *pflag.FlagSet, name, letter, of string) {
+	long := flags.Lookup(of)
+	flags.VarP(long.Value, name, letter, long.Usage)
+	long.Hidden = true
+}
+
+func bindPublish(flags *pflag.FlagSet) *[]string {
+	hideFlags(flags, "mappings[")
+	return flags.StringArrayP("publish", "p", nil, "map `PORTS`: [[ADDRESS:]HOST:]CONTAINER[/udp]; repeatable")
 }
 
 // mentionReaping warns that the container will be destroyed after its grace time,

@@ -21,13 +21,15 @@ import (
 func (s *session) imageCommand(args []string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "image",
-		Short:   "Pull, list and remove OCI images",
+		Short:   "Pull, list, save, push and remove OCI images",
 		Example: examples("image pull debian:12", "create --image debian:12"),
 		GroupID: groupFiles,
 	}
 	list, remove := s.commandFor(proto.Message_ListImages, "list", args), s.commandFor(proto.Message_RemoveImage, "remove", args)
 	list.Aliases, remove.Aliases = []string{"ls"}, []string{"rm"}
-	cmd.AddCommand(s.commandFor(proto.Message_PullImage, "pull", args), list, remove)
+	cmd.AddCommand(s.commandFor(proto.Message_PullImage, "pull", args), list, remove,
+		s.commandFor(proto.Message_SaveImage, "save", args), s.commandFor(proto.Message_PushImage, "push", args),
+		s.commandFor(proto.Message_PruneImages, "prune", args))
 	return cmd
 }
 

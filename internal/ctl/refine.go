@@ -57,6 +57,16 @@ func (s *session) refine(c *requestCommand) {
 		c.perform = performing(s.pullImage, request)
 	case *proto.RemoveImageRequest:
 		c.perform = performing(s.removeImage, request)
+	case *proto.SaveImageRequest:
+		s.refineSaveImage(c, request)
+	case *proto.PushImageRequest:
+		s.refinePushImage(c, request)
+	case *proto.PruneImagesRequest:
+		c.perform = performing(s.pruneImages, request)
+	case *proto.CommitRequest:
+		s.refineCommit(c, request)
+	case *proto.CloneRequest:
+		s.refineClone(c, request)
 	case *proto.ListImagesRequest:
 		c.perform = s.listImages
 	case *proto.CreateVolumeRequest:
@@ -116,6 +126,10 @@ func (s *session) anchorPaths(request proto.Payload) error {
 	case *proto.PullImageRequest:
 		return anchorImage(r.Reference)
 	case *proto.RemoveImageRequest:
+		return anchorImage(r.Reference)
+	case *proto.SaveImageRequest:
+		return anchorImage(r.Reference)
+	case *proto.PushImageRequest:
 		return anchorImage(r.Reference)
 	}
 	return nil

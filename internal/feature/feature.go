@@ -69,10 +69,16 @@ func Stored(features compat.Features) compat.Set {
 
 // IsImage reports whether a Create's rootfs names an image instead of a directory.
 func IsImage(rootfs string) bool {
-	return slices.ContainsFunc([]string{"docker://", "oci:", "docker-archive:"}, func(scheme string) bool {
+	return slices.ContainsFunc([]string{"docker://", "oci:", "docker-archive:", CommitScheme}, func(scheme string) bool {
 		return strings.HasPrefix(rootfs, scheme)
 	})
 }
+
+// CommitScheme begins the reference of an image that a Commit stored.
+const CommitScheme = "local:"
+
+// IsCommit reports whether a Create's rootfs names such an image.
+func IsCommit(rootfs string) bool { return strings.HasPrefix(rootfs, CommitScheme) }
 
 // OfRequest returns the features beyond the legacy set that every request of a
 // type needs.
@@ -90,6 +96,7 @@ func UsedBy(request proto.Payload) compat.Features {
 		return slices.Contains(d.requests, t) ||
 			slices.ContainsFunc(d.fields, func(name string) bool { return fields[name] }) ||
 			d.id == Images && IsImage(create.GetRootfs()) ||
+			d.id == Commits && IsCommit(create.GetRootfs()) ||
 			launch != nil && launchNeeds(launch, d.id)
 	})
 }

@@ -46,6 +46,9 @@ const (
 	Groups          compat.ID = 39
 	HostRules       compat.ID = 40
 	Forward         compat.ID = 42
+	Commits         compat.ID = 46
+	Clone           compat.ID = 47
+	ImageManagement compat.ID = 48
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -122,4 +125,8 @@ var table = []declaration{
 	{id: OwnMounts, name: "own-mounts", depot: readOnly, fields: []string{"CreateRequest.BindMount.own"}},
 	{id: Setuid, name: "setuid", depot: ignorable, fields: []string{"CreateRequest.allow_setuid"}},
 	{id: Forward, name: "forward", requests: types{proto.Message_Dial}},
+	{id: Commits, name: "commits", depot: readOnly, requests: types{proto.Message_Commit}},
+	{id: Clone, name: "clone", requests: types{proto.Message_Clone}},
+	{id: ImageManagement, name: "image-management",
+		requests: types{proto.Message_SaveImage, proto.Message_PushImage, proto.Message_PruneImages}},
 }

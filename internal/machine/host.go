@@ -71,6 +71,8 @@ func Open(o Options) (_ *Host, err error) {
 type Spec struct {
 	// Rootfs is a directory or an image, or empty for the built-in one.
 	Rootfs string
+	// Like, if it is set, gives the rootfs of another machine, whatever Rootfs names by now.
+	Like *depot.Allocation
 	// Address, if it is valid, lies in the subnet that the machine must have.
 	Address netip.Addr
 	// Keep asks for a machine that outlasts the host's boot.
@@ -107,7 +109,7 @@ func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 	if err := h.resources.admit(); err != nil {
 		return nil, err
 	}
-	t, release, err := h.resources.resolve(ctx, spec.Rootfs)
+	t, release, err := h.resources.resolve(ctx, spec.Rootfs, spec.Like)
 	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
@@ -125,7 +127,7 @@ func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		}
 		h.warm.evictDuring(inTheWay, func() { m, err = h.resources.build(t, spec.Address) })
 	}
-	if err == nil && !t.keep {
+	if err == nil && !t.keep && !t.isReplaced() {
 		h.warm.keepWarm(t)
 	}
 	return m, err
@@ -148,7 +150,7 @@ func (h *Host) warmUp() {
 	if h.warm.size == 0 {
 		return
 	}
-	t, release, err := r.resolve(r.teardowns.ctx, r.config.Server.Rootfs)
+	t, release, err := r.resolve(r.teardowns.ctx, r.config.Server.Rootfs, nil)
 	if err != nil {
 		r.log.Warn("the configured rootfs cannot be used", "error", fault.Line(err))
 		return

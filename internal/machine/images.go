@@ -3,6 +3,7 @@ package machine
 import (
 	"context"
 	"errors"
+	"io"
 
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/storage/image"
@@ -44,4 +45,26 @@ func (h *Host) RemoveImage(reference string) error {
 		h.warm.evictDuring(func(s *stock) bool { return s.template.image.Digest != "" }, func() { err = h.resources.images.Remove(reference) })
 	}
 	return err
+}
+
+// PruneImages is [image.Store.Prune] for all but the configured rootfs. Warm machines give way.
+func (h *Host) PruneImages(commits bool) (pruned image.Pruned, err error) {
+	configured := h.resources.config.Server.Rootfs
+	h.warm.evictDuring(func(s *stock) bool { return s.template.image.Digest != "" && s.template.name != configured },
+		func() { pruned, err = h.resources.images.Prune(commits, configured) })
+	return pruned, err
+}
+
+// SaveImage is [image.Store.Save], given up if the depot runs out of room.
+func (h *Host) SaveImage(ctx context.Context, reference, tag string, w io.Writer) error {
+	return h.resources.disks.WhileRoom(ctx, func(ctx context.Context) error { return h.resources.images.Save(ctx, reference, tag, w) })
+}
+
+// PushImage is [image.Store.Push], given up if the depot runs out of room.
+func (h *Host) PushImage(ctx context.Context, reference, destination string, progress func(image.Progress)) (digest string, err error) {
+	err = h.resources.disks.WhileRoom(ctx, func(ctx context.Context) error {
+		digest, err = h.resources.images.Push(ctx, reference, destination, progress)
+		return err
+	})
+	return digest, err
 }

@@ -26,6 +26,12 @@ func RecordMounts(mounts []sandbox.Mount) ([]depot.Mount, error) {
 	return records, nil
 }
 
+// CheckMounts fails if recorded mounts can no longer be attached safely.
+func CheckMounts(records []depot.Mount) error {
+	_, err := recordedMounts(records)
+	return err
+}
+
 // recordedMounts refuses a source that has become a link. A container that can
 // write above it could otherwise have any directory of the host mounted.
 func recordedMounts(records []depot.Mount) ([]sandbox.Mount, error) {

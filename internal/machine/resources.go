@@ -44,6 +44,7 @@ type resources struct {
 	descriptors *fdreserve.Reserve
 	teardowns   *teardownQueue
 	revocations revocations
+	thawer      cgroup.Thawer
 	// noNameServer is set while new machines get no name server.
 	noNameServer atomic.Bool
 
@@ -119,6 +120,7 @@ func (r *resources) close(ctx context.Context) error {
 	finished := r.teardowns.close(ctx)
 	r.names.Close()
 	r.disks.Close()
+	r.thawer.Close()
 	if r.oom != nil {
 		r.oom.Close()
 	}

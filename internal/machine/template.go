@@ -8,6 +8,7 @@ import (
 
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/kernel/sandbox"
+	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/image"
 	"github.com/warden/warden/internal/storage/rootfs"
 )
@@ -31,27 +32,50 @@ type template struct {
 
 func (t template) equal(other template) bool { return t.key == other.key && t.setID == other.setID }
 
-// resolve finds the template for a rootfs name. An image stays in the store until release is called.
-func (r *resources) resolve(ctx context.Context, name string) (t template, release func(), err error) {
+// isReplaced reports whether the template's image has lost its name, and so is
+// about to be deleted. Only a clone asks for such a one.
+func (t template) isReplaced() bool {
+	return t.image.Digest != "" && t.image.Reference == t.image.Digest
+}
+
+// resolve finds the template for a rootfs name, or for the rootfs of like if that is
+// set. An image stays in the store until release is called.
+func (r *resources) resolve(ctx context.Context, name string, like *depot.Allocation) (t template, release func(), err error) {
 	t.name, release = name, func() {}
 	if t.resolvConf, err = r.resolvConf(); err != nil {
 		return t, nil, err
 	}
-	version := ""
-	if feature.IsImage(name) {
-		if t.image, release, err = r.acquireImage(ctx, name); err != nil {
-			return t, nil, err
-		}
-		t.rootfs, version = rootfs.Source{Layers: t.image.Layers, WorkingDir: t.image.WorkingDir}, t.image.Digest
-	} else if t.rootfs, err = rootfs.Resolve(name); err != nil {
-		return t, nil, err
-	} else if name != "" {
-		version = directoryVersion(name)
-	} else if version, err = r.launcher.BuiltinVersion(); err != nil {
+	switch {
+	case like != nil && like.Image != "":
+		t.image, release, err = r.images.Retain(like.Image, like.Rootfs.Layers)
+	case like != nil:
+		t.rootfs = like.Rootfs
+	case feature.IsImage(name):
+		t.image, release, err = r.acquireImage(ctx, name)
+	default:
+		t.rootfs, err = rootfs.Resolve(name)
+	}
+	if err != nil {
 		return t, nil, err
 	}
-	t.key = fmt.Sprintf("%q %s %s", t.rootfs.Layers, version, t.resolvConf)
+	if t.image.Digest != "" {
+		t.rootfs = rootfs.Source{Layers: t.image.Layers, OnBuiltin: t.image.OnBuiltin, WorkingDir: t.image.WorkingDir}
+	}
+	version, err := r.hostVersion(t.rootfs)
+	if err != nil {
+		release()
+		return t, nil, err
+	}
+	t.key = fmt.Sprintf("%q %s %s %s", t.rootfs.Layers, t.image.Digest, version, t.resolvConf)
 	return t, release, nil
+}
+
+// hostVersion changes with the lowest layer of a rootfs, which may be the host's.
+func (r *resources) hostVersion(source rootfs.Source) (string, error) {
+	if source.HasBuiltin() {
+		return r.launcher.BuiltinVersion()
+	}
+	return directoryVersion(source.Layers[0]), nil
 }
 
 // resolvConf returns the resolver configuration for a new machine. It warns

@@ -102,11 +102,15 @@ var restricted = map[protoreflect.Name]fields{
 	"PullImageRequest":   {Image: "reference"},
 	"ListImagesRequest":  {},
 	"RemoveImageRequest": {Image: "reference"},
+
+	"CommitRequest": {Name: "handle name", Plain: "labels"},
+	"CloneRequest":  {Name: "handle new_handle", Plain: "labels clear_labels grace_time never_reap net_out clear_net_out limits mappings"},
 }
 
 // replies has the fields of replies that do not pass as they are.
 var replies = map[protoreflect.Name]fields{
 	"CreateResponse": onlyHandle,
+	"CloneResponse":  onlyHandle,
 	"LaunchResponse": onlyHandle,
 	"ListResponse":   {Name: "handles"},
 	"EventsResponse": onlyHandle,

@@ -6,9 +6,11 @@ import "time"
 // configuration is already merged into it.
 type Main struct {
 	Argv []Text `json:"argv"`
-	Env  []Text `json:"env,omitempty"`
-	User Text   `json:"user"`
-	Dir  Text   `json:"dir"`
+	// EntrypointWords is how much of Argv is the entrypoint. The rest is the command.
+	EntrypointWords int    `json:"entrypoint_words,omitzero"`
+	Env             []Text `json:"env,omitempty"`
+	User            Text   `json:"user"`
+	Dir             Text   `json:"dir"`
 
 	Restart Restart `json:"restart,omitzero"`
 	// MaxRestarts is 0 for no limit.

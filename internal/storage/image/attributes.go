@@ -3,7 +3,6 @@ package image
 import (
 	"archive/tar"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -12,13 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/kernel/idmap"
+	"github.com/warden/warden/internal/storage/changeset"
 )
 
-const (
-	capabilityXattr = "security.capability"
-	accessACLXattr  = "system.posix_acl_access"
-	defaultACLXattr = "system.posix_acl_default"
-)
+const capabilityXattr = "security.capability"
 
 // setAttributes requires that the file is of the header's type. The order
 // matters: a change of owner clears the setuid bit and the file's capabilities.
@@ -62,7 +58,7 @@ func setXattrs(file string, h *tar.Header) error {
 		return os.NewSyscallError("listxattr", err)
 	}
 	for name := range strings.SplitSeq(string(names), "\x00") {
-		if !keepsXattr(name) {
+		if !changeset.KeepsXattr(name) {
 			continue
 		}
 		if err := unix.Lremovexattr(file, name); err != nil {
@@ -71,7 +67,7 @@ func setXattrs(file string, h *tar.Header) error {
 	}
 	for key, value := range h.PAXRecords {
 		name, ok := strings.CutPrefix(key, "SCHILY.xattr.")
-		if !ok || !keepsXattr(name) {
+		if !ok || !changeset.KeepsXattr(name) {
 			continue
 		}
 		// A FIFO takes no user attributes, and some filesystems take none at all.
@@ -82,33 +78,14 @@ func setXattrs(file string, h *tar.Header) error {
 	return nil
 }
 
-// keepsXattr leaves out the attributes that would be instructions to overlayfs
-// or to the host's security modules.
-func keepsXattr(name string) bool {
-	switch name {
-	case capabilityXattr, accessACLXattr, defaultACLXattr:
-		return true
-	default:
-		return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, "user.overlay.")
-	}
-}
-
 // withMappableIDs rewrites the ids in an attribute that no container has.
 // Overlayfs could not copy the attribute, so the file could never be changed.
 func withMappableIDs(name string, value []byte) []byte {
-	switch name {
-	case capabilityXattr:
-		// Revision 3 ends in the id of the root user of whoever built the image.
-		if len(value) == 24 {
-			clear(value[20:])
-		}
-	case accessACLXattr, defaultACLXattr:
-		// After a version come entries of a tag, permissions and an id. The kernel
-		// ignores the id where the tag needs none.
-		for at := 8; at+4 <= len(value); at += 8 {
-			binary.LittleEndian.PutUint32(value[at:], uint32(mappable(int(binary.LittleEndian.Uint32(value[at:])))))
-		}
+	mapping := func(id uint32) uint32 { return uint32(mappable(int(id))) }
+	if name == capabilityXattr {
+		mapping = func(uint32) uint32 { return 0 } // It names the root user of whoever built the image.
 	}
+	changeset.MapXattr(name, value, mapping, mapping)
 	return value
 }
 

@@ -37,16 +37,16 @@ type Healthcheck struct {
 	Retries       int           `json:"Retries,omitempty"`
 }
 
-// configFile is the part of an image's configuration that is read. The
+// configFile is the part of an image's configuration that is read and written. The
 // library's own type drops a health check's StartInterval.
 type configFile struct {
 	v1.Platform
 	RootFS v1.RootFS `json:"rootfs"`
 	Config struct {
-		Entrypoint, Cmd, Env         []string
-		User, WorkingDir, StopSignal string
-		Healthcheck                  *Healthcheck
-		Volumes, ExposedPorts        map[string]struct{}
+		Entrypoint, Cmd, Env         []string            `json:",omitempty"`
+		User, WorkingDir, StopSignal string              `json:",omitempty"`
+		Healthcheck                  *Healthcheck        `json:",omitempty"`
+		Volumes, ExposedPorts        map[string]struct{} `json:",omitempty"`
 	} `json:"config"`
 }
 

@@ -2,6 +2,7 @@ package image
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"syscall"
 
@@ -19,6 +20,10 @@ var (
 	unsupported = fault.Unsupported.Of(fault.Image)
 	wrongState  = fault.WrongState.Of(fault.Image)
 )
+
+func errNoImage(reference string) error {
+	return notFound.New(fmt.Sprintf("image %.200q not found", reference), `"wardenctl image list" shows the stored images`)
+}
 
 // blameImage classifies an error from reading or unpacking an image. It is the
 // image's fault, unless it has a class already or the host's disk failed.

@@ -43,6 +43,8 @@ type record struct {
 	Size   uint64   `json:"size"`
 	// PulledAt is when it was first stored.
 	PulledAt time.Time `json:"pulled_at"`
+	// Commit is nil for an image that was pulled.
+	Commit *commitRecord `json:"commit,omitempty"`
 }
 
 // replacedSuffix follows a digest in the key of the record that a later pull
@@ -92,6 +94,22 @@ func (x *index) layers() map[string]bool {
 
 func (x *index) digests() []string {
 	return slices.DeleteFunc(slices.Collect(maps.Keys(x.Images)), func(key string) bool { return strings.HasSuffix(key, replacedSuffix) })
+}
+
+// find returns the image that a reference or a digest names. A digest has no key.
+func (x *index) find(text string) (digest, key string, err error) {
+	digest = x.expand(text)
+	if !strings.HasPrefix(text, "sha256:") {
+		ref, err := parseReference(text)
+		if err != nil {
+			return "", "", err
+		}
+		digest, key = x.Names[ref.key].Digest, ref.key
+	}
+	if digest == "" {
+		return "", "", errNoImage(text)
+	}
+	return digest, key, nil
 }
 
 // expand returns the one digest that begins with short, or "". Short needs at

@@ -17,8 +17,8 @@ import (
 
 const maxRedirects = 10
 
-// logIn returns a client that may pull from the repository.
-func logIn(ctx context.Context, repo refname.Repository) (*http.Client, error) {
+// logIn returns a client that may act on the repository within a scope, such as [transport.PullScope].
+func logIn(ctx context.Context, repo refname.Repository, scope string) (*http.Client, error) {
 	credentials, err := interruptibly(ctx, func() (authn.Authenticator, error) { return findCredentials(repo) })
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func logIn(ctx context.Context, repo refname.Repository) (*http.Client, error) {
 		}
 		return checkReferral(repo.Registry, own, next.URL)
 	}}
-	scopes := []string{repo.Scope(transport.PullScope)}
+	scopes := []string{repo.Scope(scope)}
 	if own != public {
 		if client.Transport, err = logInPrivately(ctx, repo.Registry, own, credentials, scopes); client.Transport != nil || err != nil {
 			return client, err

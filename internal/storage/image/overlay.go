@@ -51,9 +51,9 @@ func openStacked(lowers []string, upper, scratch string) (root *os.File, err err
 		if err := cmp.Or(err, os.Chdir("/proc/self/fd")); err != nil {
 			return err
 		}
-		// With these features off, upper is an ordinary layer whatever the
-		// kernel's defaults are. The pull syncs once, after its last layer.
-		options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,volatile,redirect_dir=off,index=off,metacopy=off", names[0], names[1], strings.Join(names[2:], ":"))
+		// With these options upper is an ordinary layer whatever the kernel's defaults
+		// are, and a commit's renames are seen. The pull syncs once, after its last layer.
+		options := fmt.Sprintf("upperdir=%s,workdir=%s,lowerdir=%s,volatile,redirect_dir=follow,index=off,metacopy=off", names[0], names[1], strings.Join(names[2:], ":"))
 		if err := mount.New("overlay", target, unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, options); err != nil {
 			return fault.Unsupported.Wrap(fault.Advise(err, "images need overlayfs, and a depot on ext4, XFS or Btrfs; dmesg has the reason"))
 		}

@@ -11,7 +11,6 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/rootfs"
@@ -26,6 +25,9 @@ func (s *Store) Pull(ctx context.Context, text string, progress func(Progress)) 
 	ref, err := parseReference(text)
 	if err != nil {
 		return Image{}, err
+	}
+	if ref.isLocal() {
+		return Image{}, invalid.New(fmt.Sprintf("%s is a commit, and has no source to pull from", ref.text), `"wardenctl commit" makes it`)
 	}
 	img, err := s.pull(ctx, ref, progress)
 	if err == nil {
@@ -100,7 +102,7 @@ func (p *pull) run(ctx context.Context) (Image, error) {
 		return Image{}, fmt.Errorf("sync the layers: %w", err)
 	}
 	r.PulledAt = time.Now()
-	return p.commit(source.digest.String(), r)
+	return p.register(p.ref, source.digest.String(), r)
 }
 
 // parseConfig returns the image's configuration, if this host can run it.
@@ -140,77 +142,4 @@ func (p *pull) ensureLayers(ctx context.Context, layers []*layer) error {
 		})
 	}
 	return group.Wait()
-}
-
-// syncLayers makes layers durable before the index names them. One syncfs costs
-// far less than an fsync for each file. Until then a power cut may damage a
-// layer, but Sweep deletes every layer that the index does not name.
-func (p *pull) syncLayers(ctx context.Context, filesystem *os.File, ids []string) error {
-	durable := false
-	if err := p.view(func(x *index) { durable = x.layers()[ids[len(ids)-1]] }); err != nil || durable {
-		return err
-	}
-	fd, err := unix.FcntlInt(filesystem.Fd(), unix.F_DUPFD_CLOEXEC, 0) // The call may outlive the pull.
-	if err != nil {
-		return err
-	}
-	_, err = interruptibly(ctx, func() (struct{}, error) {
-		defer unix.Close(fd)
-		return struct{}{}, unix.Syncfs(fd)
-	})
-	return err
-}
-
-// interruptibly returns when ctx ends, and leaves a call that cannot be
-// cancelled to finish by itself.
-func interruptibly[T any](ctx context.Context, call func() (T, error)) (T, error) {
-	var value T
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		value, err = call()
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return value, err
-	case <-ctx.Done():
-		return *new(T), ctx.Err()
-	}
-}
-
-// hold keeps layers from being discarded until the returned function is called.
-func (p *pull) hold(ids []string) func() {
-	add := func(n int) {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		for _, id := range ids {
-			if p.pulling[id] += n; p.pulling[id] == 0 {
-				delete(p.pulling, id)
-			}
-		}
-	}
-	add(1)
-	return func() {
-		add(-1)
-		_ = p.change(func(*index) error { return nil }) // If this fails, the next change discards them.
-	}
-}
-
-func (p *pull) commit(digest string, r record) (img Image, err error) {
-	counted := false
-	err = p.change(func(x *index) error {
-		previous, n := x.Names[p.ref.key], name{p.ref.text, digest, r.PulledAt}
-		x.put(digest, r)
-		x.Names[p.ref.key] = n
-		img, counted = p.image(n, x.Images[digest]), true
-		p.users[img.version]++
-		p.dropIfUnneeded(x, digest)
-		p.dropIfUnneeded(x, previous.Digest)
-		return nil
-	})
-	if err != nil && counted {
-		p.releaser(img)()
-	}
-	return img, err
 }

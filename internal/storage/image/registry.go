@@ -20,7 +20,7 @@ import (
 
 // A registry is one repository of a registry, logged in to.
 type registry struct {
-	*pull
+	*Store
 	name refname.Repository
 	// client carries the credentials. It does not retry: the library's own
 	// retries sleep without regard to the context.
@@ -30,9 +30,9 @@ type registry struct {
 }
 
 func (p *pull) openRegistry(ctx context.Context, ref refname.Reference) (*contents, error) {
-	r := &registry{pull: p, name: ref.Context()}
+	r := &registry{Store: p.Store, name: ref.Context()}
 	err := r.request(ctx, func(ctx context.Context) (err error) {
-		r.client, err = logIn(ctx, r.name)
+		r.client, err = logIn(ctx, r.name, transport.PullScope)
 		return err
 	})
 	if err != nil {

@@ -14,6 +14,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/warden/warden/internal/feature"
 )
 
 const maxReference = 4096
@@ -22,8 +24,11 @@ const maxReference = 4096
 type reference struct {
 	text string // as given
 	key  string // the same for all spellings
+	// open is nil for a commit, which has no source.
 	open func(context.Context, *pull) (*contents, error)
 }
+
+func (r reference) isLocal() bool { return r.open == nil }
 
 // contents is an image as its source offers it.
 type contents struct {
@@ -43,10 +48,14 @@ type blob struct {
 
 func parseReference(text string) (reference, error) {
 	malformed := invalid.New(fmt.Sprintf("%.200q does not name an image", text),
-		"an image is docker://REF, oci:DIR[:TAG] or docker-archive:FILE[:TAG]")
+		"an image is docker://REF, oci:DIR[:TAG], docker-archive:FILE[:TAG] or local:NAME")
 	scheme, rest, _ := strings.Cut(text, ":")
 	if len(text) > maxReference || rest == "" {
 		return reference{}, malformed
+	}
+	if feature.IsCommit(text) {
+		key, err := LocalReference(text)
+		return reference{text: key, key: key}, err
 	}
 	if rest, ok := strings.CutPrefix(text, "docker://"); ok {
 		parsed, err := refname.ParseReference(rest)

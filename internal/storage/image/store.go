@@ -1,4 +1,4 @@
-// Package image keeps OCI images as directories that overlayfs can stack.
+// Package image keeps OCI images and commits as directories that overlayfs can stack.
 //
 // A layer is unpacked under tmp/, through an overlay of the layers beneath it,
 // and renamed into layers/ once it is verified. An image exists from the moment
@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/storage/depot"
 )
 
 // An Image is a stored image.
@@ -30,6 +31,14 @@ type Image struct {
 	Size     uint64
 	PulledAt time.Time
 
+	// OnBuiltin means that the built-in rootfs lies beneath Layers.
+	OnBuiltin bool
+	// OwnSize is the part of Size that a commit added to its container's rootfs.
+	OwnSize uint64
+	// Labels are those that a commit was given.
+	Labels []depot.Label
+
+	record        record
 	version       version
 	partialConfig bool
 }
@@ -99,7 +108,9 @@ func (s *Store) Acquire(ctx context.Context, text string) (img Image, release fu
 			s.users[img.version]++
 		}
 	})
-	if err == nil && !stored {
+	if err == nil && !stored && ref.isLocal() {
+		err = errNoImage(text)
+	} else if err == nil && !stored {
 		img, err = s.pull(ctx, ref, nil)
 	}
 	if err != nil {
@@ -168,16 +179,9 @@ func (s *Store) List() (list []Image, err error) {
 // layers that nothing else needs.
 func (s *Store) Remove(text string) error {
 	return s.change(func(x *index) error {
-		digest, key := x.expand(text), ""
-		if !strings.HasPrefix(text, "sha256:") {
-			ref, err := parseReference(text)
-			if err != nil {
-				return err
-			}
-			digest, key = x.Names[ref.key].Digest, ref.key
-		}
-		if digest == "" {
-			return notFound.New(fmt.Sprintf("image %.200q not found", text), `"wardenctl image list" shows the stored images`)
+		digest, key, err := x.find(text)
+		if err != nil {
+			return err
 		}
 		if s.inUse(x, digest) {
 			return fault.Advise(wrongState.Errorf("image %q is %w", text, ErrInUse), "destroy the containers that use it first")
@@ -204,10 +208,16 @@ func (s *Store) dropIfUnneeded(x *index, digest string) {
 func (s *Store) image(n name, r record) Image {
 	img := Image{
 		Reference: n.Reference, Digest: n.Digest, Config: Config{Env: r.Env, WorkingDir: r.Dir}, Size: r.Size, PulledAt: n.PulledAt,
-		version: versionOf(n.Digest, r), partialConfig: r.Config == nil,
+		record: r, version: versionOf(n.Digest, r), partialConfig: r.Config == nil,
 	}
 	if r.Config != nil {
 		img.Config = *r.Config
+	}
+	if c := r.Commit; c != nil {
+		img.OnBuiltin, img.OwnSize, img.Labels = c.OnBuiltin, c.Size, c.Labels
+		if c.Directory != "" {
+			img.Layers = []string{c.Directory}
+		}
 	}
 	for _, id := range r.Layers {
 		img.Layers = append(img.Layers, s.layerFiles(id))

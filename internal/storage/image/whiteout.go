@@ -9,12 +9,11 @@ import (
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
+
+	"github.com/warden/warden/internal/storage/changeset"
 )
 
-const (
-	whiteoutPrefix = ".wh."
-	opaqueMarker   = ".wh..wh..opq"
-)
+const whiteoutPrefix, opaqueMarker = changeset.WhiteoutPrefix, changeset.OpaqueMarker
 
 // whiteOut applies the whiteout that is named base in dir. A whiteout removes
 // what lower layers made, and never what its own did, wherever it is in the tar.

@@ -35,7 +35,7 @@ type Options struct {
 	Builtin *Builtin // used if Source has no layers
 	Volume  string   // the host directory that takes the container's writes, in rootfs/
 	IDs     idmap.Map
-	UserNS  *os.File // a user namespace with the map IDs
+	UserNS  *os.File // a user namespace with the map IDs, or nil to show the ids on disk
 	Durable bool     // fsync reaches the volume
 	Setuid  bool     // setuid bits and file capabilities work
 }
@@ -49,8 +49,9 @@ type Tree struct {
 	volume  mount.Detached
 	// layers are those of the root, lowest first.
 	layers []mount.Detached
-	// programs are the host's top-level program directories, each with an overlay of its own.
-	programs []mount.Detached
+	// programs are the host's top-level program directories, each with an overlay of
+	// its own. The layers of each begin with the host's directory.
+	programs [][]mount.Detached
 }
 
 // Open takes the parts of a root from the calling thread's mount namespace.
@@ -65,12 +66,12 @@ func Open(o Options) (_ *Tree, err error) {
 	if len(layers) > MaxLayers {
 		return nil, fault.Invalid.Of(fault.Image).Errorf("rootfs has %d layers; the limit is %d", len(layers), MaxLayers)
 	}
-	if len(layers) == 0 {
+	if o.Source.HasBuiltin() {
 		skeleton, err := o.Builtin.skeleton()
 		if err != nil {
 			return nil, fmt.Errorf("make the built-in rootfs: %w", err)
 		}
-		layers, programs = []string{skeleton.dir}, skeleton.programs
+		layers, programs = append([]string{skeleton.dir}, layers...), skeleton.programs
 	}
 	if t.volume, err = mount.Clone(o.Volume, 0); err != nil {
 		return nil, err
@@ -78,14 +79,16 @@ func Open(o Options) (_ *Tree, err error) {
 	if t.layers, err = cloneLayers(layers); err != nil {
 		return nil, err
 	}
-	if t.programs, err = cloneLayers(programs); err != nil {
-		return nil, err
+	for _, dir := range programs {
+		cloned, err := cloneLayers(o.Source.programLayers(dir))
+		if t.programs = append(t.programs, cloned); err != nil {
+			return nil, err
+		}
 	}
-	if err := mapLayers(t.programs, o.UserNS); err != nil {
-		return nil, err
-	}
-	if err := mapOwners(t.layers, o.IDs, o.UserNS); err != nil {
-		return nil, err
+	if o.UserNS != nil {
+		if err := t.mapOwners(o.UserNS); err != nil {
+			return nil, err
+		}
 	}
 	return t, nil
 }
@@ -108,7 +111,7 @@ func cloneLayers(dirs []string) ([]mount.Detached, error) {
 
 // Close releases the parts. What was mounted stays.
 func (t *Tree) Close() {
-	for _, part := range slices.Concat(t.layers, t.programs, []mount.Detached{t.volume}) {
+	for _, part := range slices.Concat(t.layers, slices.Concat(t.programs...), []mount.Detached{t.volume}) {
 		part.Release()
 	}
 }
@@ -131,19 +134,19 @@ func (t *Tree) assemble(overlay overlayFunc) error {
 	}
 	// These come first: the kernel logs a warning for an upper directory that
 	// lies inside one in use.
-	for _, dir := range t.programs {
-		name := filepath.Base(dir.Name())
-		if err := stack(overlay, name, name, dir); err != nil {
+	for _, layers := range t.programs {
+		name := filepath.Base(layers[0].Name())
+		if err := stack(overlay, name, name, layers...); err != nil {
 			return err
 		}
 	}
 	if err := stack(overlay, Dir, "", t.layers...); err != nil {
 		return err
 	}
-	for _, dir := range t.programs {
-		name := filepath.Base(dir.Name())
+	for _, layers := range t.programs {
+		name := filepath.Base(layers[0].Name())
 		if err := unix.Mount(name, filepath.Join(Dir, name), "", unix.MS_MOVE, ""); err != nil {
-			return fmt.Errorf("move %s into the root: %w", dir.Name(), err)
+			return fmt.Errorf("move /%s into the root: %w", name, err)
 		}
 	}
 	return nil
@@ -152,7 +155,7 @@ func (t *Tree) assemble(overlay overlayFunc) error {
 func stack(overlay overlayFunc, target, dir string, layers ...mount.Detached) error {
 	var lowers []string
 	for i, layer := range slices.Backward(layers) {
-		name := target + strconv.Itoa(i)
+		name := target + "." + strconv.Itoa(i)
 		if err := attach(layer, name); err != nil {
 			return err
 		}

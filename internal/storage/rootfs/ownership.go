@@ -2,7 +2,6 @@ package rootfs
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
@@ -15,9 +14,21 @@ import (
 
 // mapOwners id-maps layers so that their files belong to the container's
 // users, and those of the layers' own vcap to the container's vcap.
-func mapOwners(layers []mount.Detached, ids idmap.Map, containerNS *os.File) error {
+func (t *Tree) mapOwners(containerNS *os.File) error {
+	layers, ids := slices.Clone(t.layers), t.ids
+	var dirs []string
+	for _, layer := range layers {
+		dirs = append(dirs, procPath(layer.File))
+	}
+	for _, program := range t.programs {
+		// The host's directory has no vcap.
+		if err := mapLayers(program[:1], containerNS); err != nil {
+			return err
+		}
+		layers = append(layers, program[1:]...)
+	}
 	ns := containerNS
-	if uid, gid := ownID(layers, passwdFile), ownID(layers, groupFile); uid != 0 || gid != 0 {
+	if uid, gid := ownID(dirs, passwdFile), ownID(dirs, groupFile); uid != 0 || gid != 0 {
 		var err error
 		if ns, err = userns.New(0, diskRanges(ids, uid), diskRanges(ids, gid)); err != nil {
 			return err
@@ -43,9 +54,9 @@ func mapLayers(layers []mount.Detached, ns *os.File) error {
 
 // ownID returns vcap's id in the topmost layer that has the given table, or 0.
 // A table that cannot be read is reported later, from the merged view.
-func ownID(layers []mount.Detached, table string) uint32 {
+func ownID(layers []string, table string) uint32 {
 	for _, layer := range slices.Backward(layers) {
-		entries, err := readAccounts(fmt.Sprintf("/proc/self/fd/%d", layer.Fd()), table)
+		entries, err := readAccounts(layer, table)
 		if err != nil || entries != nil {
 			return entries.id(user)
 		}

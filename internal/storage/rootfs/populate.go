@@ -132,19 +132,23 @@ func (id Identity) writeEtc(users, groups accounts) error {
 	if _, err := os.Stat(shell); err != nil {
 		shell = "/bin/sh"
 	}
-	hosts := fmt.Sprintf("127.0.0.1 localhost\n%s %s\n", id.Address, id.Hostname)
-	for path, content := range map[string][]byte{
-		passwdFile:      users.withUsers(id.IDs.UID, shell).bytes(),
-		groupFile:       groups.withGroups(id.IDs.UID).bytes(),
-		"/etc/hostname": []byte(id.Hostname + "\n"),
-		"/etc/hosts":    []byte(hosts),
-		resolvConfFile:  id.ResolvConf,
-	} {
+	files := id.files()
+	files[passwdFile], files[groupFile] = users.withUsers(id.IDs.UID, shell).bytes(), groups.withGroups(id.IDs.UID).bytes()
+	for path, content := range files {
 		if err := replaceFile(path, content, int(id.IDs.Block)); err != nil {
 			return err
 		}
 	}
 	return linkMtab(int(id.IDs.Block))
+}
+
+// files returns those that are written anew for every container.
+func (id Identity) files() map[string][]byte {
+	return map[string][]byte{
+		"/etc/hostname": []byte(id.Hostname + "\n"),
+		"/etc/hosts":    fmt.Appendf(nil, "127.0.0.1 localhost\n%s %s\n", id.Address, id.Hostname),
+		resolvConfFile:  id.ResolvConf,
+	}
 }
 
 // linkMtab makes /etc/mtab a link to the kernel's table. Old images hold an

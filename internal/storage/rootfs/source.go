@@ -21,9 +21,27 @@ type Source struct {
 	// Layers are host directories, lowest first, with overlay whiteouts.
 	// None means the built-in rootfs.
 	Layers []string `json:"layers,omitempty"`
+	// OnBuiltin means that the built-in rootfs lies beneath the layers.
+	OnBuiltin bool `json:"on_builtin,omitzero"`
 	// WorkingDir is an image's working directory, which its layers may lack.
 	// Only a new root needs it, so it is not stored.
 	WorkingDir string `json:"-"`
+}
+
+// HasBuiltin reports whether the built-in rootfs is part of the source.
+func (s Source) HasBuiltin() bool { return len(s.Layers) == 0 || s.OnBuiltin }
+
+// programLayers returns one of the host's program directories, and then the
+// changes that the layers have made to it.
+func (s Source) programLayers(hostDir string) []string {
+	dirs := []string{hostDir}
+	for _, layer := range s.Layers {
+		dir := filepath.Join(layer, filepath.Base(hostDir))
+		if info, err := os.Lstat(dir); err == nil && info.IsDir() {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
 }
 
 // Resolve returns the Source that a directory's path names now, following
