@@ -114,7 +114,7 @@ func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		return nil, cmp.Or(context.Cause(ctx), err)
 	}
 	defer release()
-	if t.keep, t.setID = spec.Keep, spec.SetID; !spec.Address.IsValid() && !t.keep {
+	if t.keep, t.setID = spec.Keep, spec.SetID; !spec.Address.IsValid() {
 		m = h.takeWarm(t)
 	}
 	if m == nil {
@@ -127,7 +127,7 @@ func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		}
 		h.warm.evictDuring(inTheWay, func() { m, err = h.resources.build(t, spec.Address) })
 	}
-	if err == nil && !t.keep && !t.isReplaced() {
+	if err == nil && !t.isReplaced() {
 		h.warm.keepWarm(t)
 	}
 	return m, err

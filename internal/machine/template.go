@@ -21,16 +21,18 @@ type template struct {
 	rootfs     rootfs.Source
 	image      image.Image
 	resolvConf []byte
-	// keep asks for durable storage. No such machine is kept warm.
-	keep bool
-	// setID tells apart templates whose keys are the same.
+	// keep, which asks for durable storage, and setID tell apart templates whose
+	// keys are the same.
+	keep  bool
 	setID sandbox.SetID
 	// key differs when the machines would: a link was retargeted, a directory
 	// replaced, an image pulled again, the host's packages or name servers changed.
 	key string
 }
 
-func (t template) equal(other template) bool { return t.key == other.key && t.setID == other.setID }
+func (t template) equal(other template) bool {
+	return t.key == other.key && t.keep == other.keep && t.setID == other.setID
+}
 
 // isReplaced reports whether the template's image has lost its name, and so is
 // about to be deleted. Only a clone asks for such a one.

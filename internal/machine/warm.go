@@ -86,7 +86,7 @@ func (p *warmPool) keepWarm(t template) {
 	p.stocks = slices.Insert(p.stocks, 0, wanted)
 	if len(p.stocks) > maxStocks {
 		oldest := p.stocks[maxStocks]
-		if oldest.template.name == p.defaultRootfs && oldest.template.setID == (sandbox.SetID{}) {
+		if oldest.template.name == p.defaultRootfs && !oldest.template.keep && oldest.template.setID == (sandbox.SetID{}) {
 			oldest = p.stocks[maxStocks-1]
 		}
 		p.evict(func(old *stock) bool { return old == oldest })

@@ -97,3 +97,15 @@ func TestWarmPoolTriesAgainOnlyAtTheNextCreate(t *testing.T) {
 		})
 	}
 }
+
+func TestKeptMachinesHaveAStockOfTheirOwn(t *testing.T) {
+	withWarmPool(t, func(t *testing.T, p *warmPool, _ *fakeBuilder) {
+		volatile, kept := template{name: "a", key: "a1"}, template{name: "a", key: "a1", keep: true}
+		if warm(p, volatile); p.take(kept) != nil {
+			t.Error("a volatile machine was handed out as a kept one")
+		}
+		if warm(p, kept); p.take(kept) == nil || p.take(volatile) == nil {
+			t.Error("one of the two stocks is empty")
+		}
+	})
+}
