@@ -109,7 +109,7 @@ func (v *Service) toWire() (initwire.Service, error) {
 		}
 		wire.CheckArgs, wire.CheckRetries, wire.EndAfter = uint32(len(v.checkArgv())), cmp.Or(h.Retries, defaultRetries), h.EndAfter
 		wire.IntervalMillis, wire.CheckTimeoutMillis = millis(h.Interval, defaultInterval), millis(h.Timeout, defaultCheckTimeout)
-		wire.StartPeriodMillis, wire.StartIntervalMillis = millis(h.StartPeriod, 0), millis(h.StartInterval, defaultStartInterval)
+		wire.StartPeriodMillis, wire.StartIntervalMillis = uint64(max(h.StartPeriod.Milliseconds(), 0)), millis(h.StartInterval, defaultStartInterval)
 	}
 	return wire, checkSignal(signal)
 }
