@@ -16,6 +16,7 @@ import (
 	"github.com/warden/warden/internal/dispatch"
 	"github.com/warden/warden/internal/events"
 	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/internal/machine"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
@@ -121,7 +122,8 @@ func (c *instance) resume(r *machine.Recovered) {
 	c.observe()
 	c.checkMemory()
 	// Between two runs a main process has no process, and init would start the next.
-	if s := c.snapshot(); state(r.Snapshot.State) == stopped && (r.HasProcesses || s.Main != nil && s.Main.LastExit == nil) {
+	main := c.machine.Jobs().Main()
+	if state(r.Snapshot.State) == stopped && (r.HasProcesses || main != nil && main.Status().State != supervisor.StateExited) {
 		go c.finishStop()
 	}
 }

@@ -49,7 +49,7 @@ func (c *instance) followMain() {
 		return
 	}
 	if main.LastExit != nil {
-		c.removeIfAsked()
+		go c.afterMain(false, w.remove)
 		return
 	}
 	w.seen.Store(&supervisor.Status{})
@@ -90,15 +90,8 @@ func (c *instance) mainChanged(now supervisor.Status) {
 	if now.State != supervisor.StateRunning && (restarted || before.State == supervisor.StateRunning) {
 		c.publishMain("exit", now)
 	}
-	if mustStop {
-		go func() {
-			c.finishStop()
-			c.main.mu.Lock()
-			defer c.main.mu.Unlock()
-			c.removeIfAsked()
-		}()
-	} else if now.State == supervisor.StateExited {
-		c.removeIfAsked()
+	if now.State == supervisor.StateExited {
+		go c.afterMain(mustStop, c.main.remove)
 	}
 }
 
@@ -117,14 +110,28 @@ func (c *instance) recordMainExit(status supervisor.Status) (wasRunning bool) {
 	return wasRunning
 }
 
-// removeIfAsked follows the end of the main process. The caller holds c.main.mu.
-func (c *instance) removeIfAsked() {
-	switch main := c.snapshot().Main; {
-	case !main.Remove || c.main.remove == nil:
-	case main.Attach:
-		time.AfterFunc(attachPatience, c.main.remove)
-	default:
-		c.main.remove()
+// afterMain ends what the main process left, and has the container removed if its
+// Launch asked for that.
+func (c *instance) afterMain(mustStop bool, remove func()) {
+	if mustStop {
+		c.finishStop()
+	}
+	main := c.snapshot().Main
+	if !main.Remove || remove == nil {
+		return
+	}
+	if main.Attach {
+		select {
+		case <-time.After(attachPatience):
+		case <-c.lifetime.Done():
+		}
+	}
+	// The Stop or Destroy that ended the process must not fail because of this one.
+	if c.lockEnding(c.lifetime) != nil {
+		return
+	}
+	if c.ending.Unlock(); c.state() == stopped {
+		remove()
 	}
 }
 

@@ -219,6 +219,11 @@ func TestAttachedLaunch(t *testing.T) {
 	screen.enter("tty; exit 5", `/dev/pts/\d`)
 	screen.enter("echo status $?", "status 5")
 	mustList(t, h)
+
+	ctlOK(t, h, "launch", "later", "-dit", "-e", "PS1=later:", "--", "sh")
+	screen.enter("wardenctl attach -t later", "later:")
+	screen.enter("exit 6", "host>$")
+	awaitPs(t, h, "later", "stopped (exit 6)")
 }
 
 func TestLaunchWithRemove(t *testing.T) {
@@ -234,6 +239,10 @@ func TestLaunchWithRemove(t *testing.T) {
 	}
 	ctlOK(t, h, "stop", "stopped")
 	awaitGone(t, h, "stopped")
+
+	for range 5 {
+		launchScript(t, h, "destroyed", "sleep 1000", "--rm").Destroy()
+	}
 
 	shared := harness.TempDir(t)
 	mustDo(t, os.Chmod(shared, 0o777))

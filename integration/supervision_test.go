@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -132,6 +133,17 @@ func TestStopStartAndRestartOfAMainProcess(t *testing.T) {
 	if main := looping.Info().GetMain(); main.GetState() != "exited" {
 		t.Errorf("after a Stop between two runs: %v", main)
 	}
+}
+
+func TestStopThatACrashCutShortEndsTheRestarts(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t))
+	c := launchScript(t, h, "looping", "exit 1", "--restart", "always")
+	snapshot := filepath.Join(c.Info().GetContainerPath(), "snapshot.json")
+	h.Kill()
+	h.Sh(`sed -i 's/"active"/"stopped"/' "$1"`, snapshot)
+	h.Start()
+	harness.WaitFor(t, "the last run", func() bool { return c.Info().GetMain().GetState() == "exited" })
 }
 
 func TestLaunchedContainersAfterAReboot(t *testing.T) {

@@ -148,13 +148,25 @@ func (s *session) refineAttach(c *requestCommand, request *proto.AttachRequest) 
 	c.Long = c.Short + `.
 
 It prints the output that the server still has, follows the rest and exits with
-the job's status. Interrupting it leaves the job running.`
+the job's status. Interrupting it leaves the job running. In a launched
+container, the default job is the main process.`
+	c.Use = strings.Replace(c.Use, "JOB_ID", "[JOB_ID]", 1)
+	request.JobId = new(uint32)
 	input := c.Flags().BoolP("interactive", "i", false, "pass standard input on")
 	terminal := c.Flags().BoolP("tty", "t", false, "the job runs on a terminal; implies --interactive")
 	c.perform = func(ctx context.Context) error {
 		host, err := s.host(ctx, request.GetHandle())
 		if err != nil {
 			return err
+		}
+		if !c.Flags().Changed("job_id") {
+			info, err := host.Info(ctx, request.GetHandle())
+			if err != nil {
+				return err
+			} else if info.Main == nil {
+				return usageError(c.Command, errors.New("attach needs --job_id, because the container has no main process"))
+			}
+			request.JobId = info.Main.JobId
 		}
 		return s.attach(ctx, &job{host: host, handle: request.GetHandle(), id: request.GetJobId()}, attachment{
 			input: *input || *terminal, terminal: *terminal,
