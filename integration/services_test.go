@@ -84,10 +84,11 @@ func testRedis(t *testing.T, h *harness.Host) {
 			}
 			defer func() { _ = conn.Close() }()
 			_, _ = io.WriteString(conn, command+"\r\n") // The reply tells.
-			if got, err := bufio.NewReader(conn).ReadString('\n'); got != want+"\r\n" {
-				return fmt.Errorf("%s gave %q (%v), want %q", command, got, err, want)
+			got, err := bufio.NewReader(conn).ReadString('\n')
+			if err == nil && got != want+"\r\n" {
+				return fmt.Errorf("%s gave %q, want %q", command, got, want)
 			}
-			return nil
+			return err
 		})
 	}
 	ask("SET visits 41", "+OK")
@@ -112,7 +113,8 @@ func testNginx(t *testing.T, h *harness.Host) {
 		if i == requests/2 {
 			h.Kill()
 		}
-		response := must(browser.Get(fmt.Sprintf("%s?%s&n=%d", url, strings.Repeat("x", 7900), i)))(t)
+		response, err := browser.Get(fmt.Sprintf("%s?%s&n=%d", url, strings.Repeat("x", 7900), i))
+		mustDo(t, err)
 		must(io.Copy(io.Discard, response.Body))(t)
 		if mustDo(t, response.Body.Close()); response.StatusCode != http.StatusOK {
 			t.Fatalf("request %d: %s", i, response.Status)
