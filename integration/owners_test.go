@@ -204,3 +204,21 @@ func TestOwnersHaveVolumesOfTheirOwn(t *testing.T) {
 	shAs(t, h, alice, `w volume remove second; w volume create big --size 32M; echo done`, "done")
 	shAs(t, h, alice, `w volume remove data`, `in use by ["a"]`)
 }
+
+func TestOwnersHaveCommitsOfTheirOwn(t *testing.T) {
+	t.Parallel()
+	h := startWithOwners(t, harness.Set("owners.limits.disk", "16M"), harness.Set("owners.quota", map[string]string{"disk": "52M", "images": "2"}))
+	shAs(t, h, alice, `w create a; w exec a -- dd if=/dev/urandom of=file bs=1M count=3; w commit a base; w image list`, "local:base")
+	shAs(t, h, bob, `echo "<$(w image list | grep -c base)>"`, "<0>")
+	shAs(t, h, bob, `w create b --rootfs local:base`, "local:base")
+	shAs(t, h, bob, `w image remove local:base@uid1`, "is not a name for a commit")
+	shAs(t, h, bob, `w clone a mine`, "unknown handle")
+	shAs(t, h, bob, `echo "<$(w list)>"`, "<>")
+
+	h.Restart()
+	shAs(t, h, alice, `w create b --rootfs local:base; w clone b c; w exec c -- wc -c file`, "3145728")
+	shAs(t, h, alice, `w clone b d`, "quota of disk")
+	shAs(t, h, alice, `w commit a again`, "quota of disk")
+	shAs(t, h, alice, `w commit b top; w destroy b c; w image remove local:base; w commit a again`, "quota of images")
+	shAs(t, h, alice, `w image remove local:top; w commit a one; w commit a two; echo done`, "done")
+}

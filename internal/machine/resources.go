@@ -109,6 +109,7 @@ func (r *resources) prepare() (err error) {
 			return err
 		}
 	}
+	r.images.ChargeOwners(r.quotas)
 	if r.oom, err = cgroup.NewWatcher(); err != nil {
 		return fmt.Errorf("watch for out-of-memory kills: %w", err)
 	}

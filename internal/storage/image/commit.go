@@ -84,7 +84,7 @@ func (s *Store) Commit(ctx context.Context, c Commit, fill func(volume string) (
 	_, _ = rand.Read(random[:]) // never fails
 	id := hex.EncodeToString(random[:])
 	defer s.hold([]string{id})()
-	size, err := s.fillLayer(id, fill)
+	size, err := s.fillLayer(id, owner.Of(key), fill)
 	if err != nil {
 		return Image{}, err
 	}
@@ -98,7 +98,18 @@ func (s *Store) Commit(ctx context.Context, c Commit, fill func(volume string) (
 	return img, err
 }
 
-func (s *Store) fillLayer(id string, fill func(volume string) (uint64, error)) (size uint64, err error) {
+func (s *Store) fillLayer(id string, whose owner.Owner, fill func(volume string) (uint64, error)) (size uint64, err error) {
+	charge := s.quotas.Open(whose)
+	defer func() {
+		if err != nil {
+			charge.Release()
+		} else if charge != nil {
+			s.keepCharge(id, charge)
+		}
+	}()
+	if err := charge.Raise(promised(0)); err != nil {
+		return 0, err
+	}
 	volume, err := os.MkdirTemp(s.tmpDir(), "")
 	if err != nil {
 		return 0, err
@@ -107,7 +118,10 @@ func (s *Store) fillLayer(id string, fill func(volume string) (uint64, error)) (
 	if size, err = fill(volume); err != nil {
 		return 0, err
 	}
-	facts, err := json.Marshal(layerFacts{Size: size})
+	if err := charge.Raise(promised(size)); err != nil {
+		return 0, err
+	}
+	facts, err := json.Marshal(layerFacts{Size: size, Owner: whose})
 	if err != nil {
 		return 0, err
 	}

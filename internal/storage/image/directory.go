@@ -57,6 +57,8 @@ func (s *Store) discardLayers() (trash []string, err error) {
 			return trash, err
 		}
 		trash = append(trash, dir)
+		s.charges[entry.Name()].Release()
+		delete(s.charges, entry.Name())
 	}
 	return trash, nil
 }

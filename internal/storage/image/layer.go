@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/warden/warden/internal/access/owner"
 )
 
 // A layer's directory holds these two.
@@ -29,6 +31,8 @@ const unpackRules = "2"
 
 type layerFacts struct {
 	Size uint64 `json:"size"`
+	// Owner is who committed it, if that was a client of the restricted socket.
+	Owner owner.Owner `json:"owner,omitzero"`
 }
 
 // A layer is one of a pull's layers, on its way into the store.

@@ -40,7 +40,7 @@ func (s *Store) Prune(commits bool, keep string) (p Pruned, err error) {
 		after := x.layers()
 		for id := range before {
 			if !after[id] {
-				p.Freed += s.layerSize(id)
+				p.Freed += s.factsOf(id).Size
 			}
 		}
 		return nil
@@ -49,10 +49,9 @@ func (s *Store) Prune(commits bool, keep string) (p Pruned, err error) {
 	return p, err
 }
 
-// layerSize returns 0 for a layer that is damaged.
-func (s *Store) layerSize(id string) uint64 {
-	var facts layerFacts
+// factsOf returns zero for a layer that is damaged.
+func (s *Store) factsOf(id string) (facts layerFacts) {
 	text, _ := os.ReadFile(filepath.Join(s.layerDir(id), factsFile))
 	_ = json.Unmarshal(text, &facts)
-	return facts.Size
+	return facts
 }

@@ -16,6 +16,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/warden/warden/internal/access/quota"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/depot"
 )
@@ -74,6 +75,8 @@ type Store struct {
 	users     map[version]int
 	pulling   map[string]int           // layers that pulls in progress need
 	unpacking map[string]chan struct{} // closed when the attempt on a layer ends
+	quotas    *quota.Ledger
+	charges   map[string]*quota.Charge // by layer
 }
 
 // Open returns the store in dir, which the first pull makes.
@@ -81,6 +84,7 @@ func Open(dir string) *Store {
 	return &Store{
 		dir: dir, patience: defaultPatience,
 		users: map[version]int{}, pulling: map[string]int{}, unpacking: map[string]chan struct{}{},
+		charges: map[string]*quota.Charge{},
 	}
 }
 
