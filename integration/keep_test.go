@@ -4,6 +4,7 @@ package integration_test
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,6 +36,11 @@ func TestKeptContainersOutlastAReboot(t *testing.T) {
 			}
 			job := active.Spawn("echo before; touch began; exec sleep 1000")
 			active.Output("until [ -e began ]; do sleep 0.02; done")
+			ended, logged := active.Spawn("echo all of it; exit 3"), startLogged(t, h, active.Container, "echo logged; exec sleep 1000")
+			harness.WaitFor(t, "the log and the ended job's record", func() bool {
+				_, err := os.Stat(filepath.Join(active.Info().GetContainerPath(), "jobs", fmt.Sprint(ended), "job.json"))
+				return err == nil && h.Ctl("logs", "active", logged).Stdout == "logged\n"
+			})
 			stopNow(t, stopped.Container)
 			mustDo(t, paused.Client.Pause(h.Context(), paused.Handle))
 			destroyed.Destroy()
@@ -58,6 +64,10 @@ func TestKeptContainersOutlastAReboot(t *testing.T) {
 			if lost := active.Link(job); lost.GetExit().GetOutcome() != proto.ExitStatus_LOST || lost.GetStdout() != "before\n" {
 				t.Errorf("the job from before the reboot gave %v and %q", lost.GetExit(), lost.GetStdout())
 			}
+			if result := active.Link(ended); result.GetExitStatus() != 3 || result.GetStdout() != "all of it\n" {
+				t.Errorf("the job that had ended gave %v and %q", result.GetExit(), result.GetStdout())
+			}
+			copyExpect(t, h.Ctl("logs", "active", logged).Stdout, "logged\n")
 			active.check(t, h)
 			wantState(t, stopped.Container, "stopped")
 			startAgain(t, stopped.Container)
@@ -82,7 +92,7 @@ func TestKeptContainerHasItsImageAndEveryLimitAfterAReboot(t *testing.T) {
 	request.Mappings = []*proto.PortMapping{{Protocol: proto.PortMapping_UDP.Enum()}, {HostAddress: new("127.0.0.1")}}
 	c := h.Create(request)
 	inForce := func() string {
-		view := h.Rules() + h.Sh(`tc qdisc show | grep -o 'tbf.*' | grep -o 'rate.*'`) + c.Output("stat -f -c '%b %c' /; cat /version")
+		view := h.Sh(`echo "$1" | grep -e '--to-destination' | sort; tc qdisc show | grep -o 'rate.*'`, h.Rules()) + c.Output("cat /version")
 		for _, file := range []string{"cpu.shares", "cpu.cfs_quota_us", "memory.limit_in_bytes", "cpu.weight", "cpu.max", "memory.max", "pids.max"} {
 			view += file + "=" + limitsCgroupFile(h.Cgroups(), c.Info().GetContainerPath(), file) + "\n"
 		}
@@ -97,6 +107,9 @@ func TestKeptContainerHasItsImageAndEveryLimitAfterAReboot(t *testing.T) {
 	copyExpect(t, inForce(), before)
 	if used := c.Info().GetDiskStat().GetBytesUsed(); used > limitsMiB {
 		t.Errorf("the container has written nothing, and uses %d bytes", used)
+	}
+	if limitsWrite(c, 10).Status == 0 {
+		t.Error("the disk limit is gone")
 	}
 	c.Destroy()
 	harness.WaitFor(t, "the old image to go", func() bool { return strings.Count(imageFiles(h), "\n") == 2 })

@@ -43,7 +43,8 @@ func (m *Machine) notify(call func(*Handlers)) {
 func (m *Machine) supervise(r *run) (err error) {
 	server := m.host.config.Server
 	r.jobs = supervisor.Connect(supervisor.Options{
-		Dir: m.dir, UID: m.allocation.IDs.UID, Features: server.Features, OutputLimit: server.JobOutputLimit,
+		Dir: m.dir, UID: m.allocation.IDs.UID, Durable: m.allocation.Keep,
+		Features: server.Features, OutputLimit: server.JobOutputLimit,
 		Rlimits: server.Rlimits, SyslogSocket: server.SyslogSocket, Log: m.host.log.With("id", m.allocation.ID),
 		RaiseRlimit: func(resource int, hard uint64) error {
 			if r.sandbox == nil {

@@ -160,7 +160,8 @@ func (j *Job) conclude(r result) {
 	defer close(j.done)
 	j.result, j.unsaved = r, true
 	j.unpublish()
-	if !j.attached || r.Lost {
+	// Most results are collected at once, and need not wait for a sync.
+	if mayWait := j.attached || j.s.opts.Durable && !j.Logged; !mayWait || r.Lost {
 		j.saveResult()
 		return
 	}
@@ -187,7 +188,7 @@ func (j *Job) saveResult() {
 		return
 	}
 	j.hasExtraFiles = true
-	if err := writeRecord(j.dir, record{j.spec, &j.result, j.Status()}); err != nil {
+	if err := j.writeRecord(record{j.spec, &j.result, j.Status()}); err != nil {
 		j.s.opts.Log.Warn("only warden-init has a job's exit status", "job", j.id, "error", err)
 		return
 	}

@@ -35,7 +35,6 @@ type result struct {
 }
 
 // A record is a job's job.json. A plain script has none until it has ended.
-// Records are not synced: what loses them also ends the jobs.
 type record struct {
 	spec
 	Result *result `json:"result,omitempty"`
@@ -43,12 +42,36 @@ type record struct {
 	Status Status `json:"status,omitzero"`
 }
 
-func writeRecord(dir string, r record) error {
+func (j *Job) writeRecord(r record) error {
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
-	return atomicfile.Write(filepath.Join(dir, recordName), data, atomicfile.NoSync)
+	path := filepath.Join(j.dir, recordName)
+	switch {
+	case !j.s.opts.Durable: // What loses the record also ends the container.
+		return atomicfile.Write(path, data, atomicfile.NoSync)
+	case r.Result == nil:
+		return atomicfile.Write(path, data, atomicfile.SyncFile)
+	}
+	// The output goes first, so that no result stands beside a part of it.
+	if err := j.syncOutput(); err != nil {
+		return err
+	}
+	return errors.Join(atomicfile.Write(path, data, atomicfile.SyncAll), atomicfile.SyncPath(filepath.Dir(j.dir)))
+}
+
+func (j *Job) syncOutput() error {
+	paths := []string{j.logPath()}
+	for _, stream := range streams {
+		paths = append(paths, filepath.Join(j.dir, stream.String()))
+	}
+	for _, path := range paths {
+		if err := atomicfile.SyncPath(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func readRecord(dir string) (r record, err error) {

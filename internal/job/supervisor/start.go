@@ -167,7 +167,7 @@ func (j *Job) create() (spools [2]*os.File, err error) {
 		return spools, err
 	}
 	if j.spec != (spec{}) {
-		if err := writeRecord(j.dir, record{spec: j.spec}); err != nil {
+		if err := j.writeRecord(record{spec: j.spec}); err != nil {
 			return spools, err
 		}
 	}

@@ -55,6 +55,8 @@ type Options struct {
 	// Dir is the container's directory, and UID is vcap's.
 	Dir string
 	UID uint32
+	// Durable means that the container outlasts a power cut, and so must its records.
+	Durable bool
 	// Features are the server's.
 	Features compat.Features
 	// OutputLimit bounds the output that a script may keep; 0 is no limit.
