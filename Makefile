@@ -31,7 +31,7 @@ export WARDEN_TEST_BIN := $(CURDIR)/bin
 export RAPID_SEED ?= 1
 export RAPID_NOFAILFILE := 1
 
-.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package demo fleet-demo chaos bench stage install deb clean
+.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-power-cut demo fleet-demo chaos bench stage install deb clean
 .NOTPARALLEL:
 
 build:
@@ -62,6 +62,10 @@ test-vm: build guest
 test-package: deb guest
 	@scripts/need $(VM_PACKAGES)
 	scripts/vm/boot dist scripts/vm/test-package
+
+test-power-cut: build guest .cache/power-cut
+	@scripts/need $(VM_PACKAGES)
+	scripts/power-cut/run .cache/power-cut
 
 # $(call tool,NAME,PACKAGES) builds scripts/NAME as the caller and runs it as root.
 define tool
@@ -120,6 +124,9 @@ guest: .cache/vm/root.img
 .cache/images: scripts/services/images $(wildcard scripts/services/*-entrypoint) | .cache/services
 	@scripts/need umoci
 	scripts/as-root scripts/services/images $@ .cache/services
+
+.cache/power-cut: scripts/power-cut/image scripts/services/postgres-entrypoint | .cache/services
+	scripts/as-root scripts/power-cut/image $@ .cache/services
 
 .cache/vm/root.img: scripts/vm/image scripts/vm/packages scripts/vm/guest.service | .cache/debian
 	@scripts/need e2fsprogs
