@@ -68,7 +68,7 @@ func (h hooks) DoClone(req *proto.CloneRequest, res *proto.CloneResponse) error 
 func createLike(s *depot.Snapshot, req *proto.CloneRequest) (create *proto.CreateRequest, omitted []string) {
 	create = &proto.CreateRequest{
 		Handle: req.NewHandle, Mappings: req.Mappings, NetOut: req.NetOut, Keep: &s.Allocation.Keep, AllowSetuid: &s.AllowSetuid,
-		GraceTime: cmp.Or(req.GraceTime, s.GraceTime),
+		GraceTime: cmp.Or(req.GraceTime, s.GraceTime), Expiry: req.Expiry,
 	}
 	create.NeverReap = new(req.GetNeverReap() || create.GraceTime == nil)
 	if s.SurvivesOOM {

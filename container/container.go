@@ -39,7 +39,7 @@ type allocationFields struct{ depot.Allocation }
 
 // An instance is one container's state.
 //
-// Its locks are taken in the order ending, changing, starting, main.mu, and last the record's own.
+// Its locks are taken in the order expiring, ending, changing, starting, main.mu, and last the record's own.
 type instance struct {
 	host     *Host
 	exported allocationFields
@@ -53,6 +53,8 @@ type instance struct {
 	oom    oomKills
 	main   mainWatch
 
+	// expiring is held while an expiry is carried out or replaced.
+	expiring sync.Mutex
 	// ending is held for reading while processes are being ended. Start takes it,
 	// so that no earlier Stop can end what runs afterwards.
 	ending sync.RWMutex
@@ -74,7 +76,7 @@ type instance struct {
 // the hooks that package dispatch describes.
 type hooks struct {
 	c *instance
-	// peer is nil for the Stop and Destroy that the server sends by itself.
+	// peer is nil for the Stop, Pause and Destroy that the server sends by itself.
 	peer exchange.Peer
 }
 
@@ -84,7 +86,7 @@ func (c *instance) attach(m kernelSide, s *depot.Snapshot) {
 	c.record.open(m, s)
 }
 
-// Dispatch serves a request. Only Stop and Destroy may come without a peer.
+// Dispatch serves a request. Only Stop, Pause and Destroy may come without a peer.
 func (c Container) Dispatch(peer exchange.Peer, req proto.Payload) (proto.Payload, error) {
 	return c.c.dispatch(peer, req)
 }

@@ -125,6 +125,9 @@ func (h *Host) parseCreate(req *proto.CreateRequest) (spec createSpec, err error
 	spec.machine.Rootfs = cmp.Or(req.GetRootfs(), h.config.Server.Rootfs)
 	spec.machine.Keep = req.GetKeep()
 	spec.settings.GraceTime = graceTime(req.GraceTime, req.GetNeverReap() || req.GetKeep() && req.GraceTime == nil, h.config.Server.GraceTime)
+	if spec.settings.Expiry, err = parseExpiry(req.GetExpiry()); err != nil {
+		return spec, err
+	}
 	if err := h.parseMounts(req, &spec); err != nil {
 		return spec, err
 	}

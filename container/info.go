@@ -90,7 +90,7 @@ func (c Container) Describe(features compat.Features) (*proto.InfoResponse, erro
 	s := c.c.snapshot()
 	info.Details = &proto.InfoResponse_Details{
 		CreatedAt: &s.CreatedAt, Rootfs: new(string(s.RootfsName)), GraceTime: s.GraceTime,
-		Limits: limitsToWire(s.Limits), Pids: &pids,
+		Limits: limitsToWire(s.Limits), Pids: &pids, Expiry: expiryToWire(s.Expiry),
 	}
 	return info, nil
 }

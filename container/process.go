@@ -14,7 +14,7 @@ import (
 // DoExec starts a process.
 func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 	id, err := h.start(func(ctx context.Context, id uint32) error {
-		_, err := h.c.machine.Jobs().Exec(ctx, id, h.c.withDefaults(supervisor.Process{
+		job, err := h.c.machine.Jobs().Exec(ctx, id, h.c.withDefaults(supervisor.Process{
 			Request: req, Log: req.GetLog(),
 			Accepted: func() error {
 				err := h.c.host.provider.UseFeature(feature.Processes)
@@ -24,6 +24,9 @@ func (h hooks) DoExec(req *proto.ExecRequest, res *proto.ExecResponse) error {
 				return err
 			},
 		}))
+		if err == nil && job.Pid() != 0 && h.peer.Features().Has(feature.ProcessIDs) {
+			res.Pid = new(job.Pid())
+		}
 		return err
 	})
 	res.JobId = &id

@@ -12,11 +12,14 @@ import (
 // termGrace is how long processes have between TERM and KILL.
 const termGrace = 10 * time.Second
 
+// stopForGood is the edit of a stop that was asked for, which no reboot undoes.
+var stopForGood = together(moveTo(stopped), editMain(func(m *depot.Main) { m.StaysStopped = true }))
+
 // BeforeStop closes the container to new jobs. The server does that ahead of its
 // own Stop, which must not undo a Start that has come in between.
 func (h hooks) BeforeStop(*proto.StopRequest, *proto.StopResponse) error {
 	if s := h.c.snapshot(); h.peer != nil && (state(s.State) != stopped || s.Main != nil && !s.Main.StaysStopped) {
-		h.c.note(together(moveTo(stopped), editMain(func(m *depot.Main) { m.StaysStopped = true })))
+		h.c.note(stopForGood)
 	}
 	return nil
 }

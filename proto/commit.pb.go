@@ -151,8 +151,10 @@ type CloneRequest struct {
 	// Copy no rules.
 	ClearNetOut *bool `protobuf:"varint,8,opt,name=clear_net_out,json=clearNetOut" json:"clear_net_out,omitempty"`
 	// Set on top of the copied limits.
-	Limits        *Limits        `protobuf:"bytes,9,opt,name=limits" json:"limits,omitempty"`
-	Mappings      []*PortMapping `protobuf:"bytes,10,rep,name=mappings" json:"mappings,omitempty"`
+	Limits   *Limits        `protobuf:"bytes,9,opt,name=limits" json:"limits,omitempty"`
+	Mappings []*PortMapping `protobuf:"bytes,10,rep,name=mappings" json:"mappings,omitempty"`
+	// The original's is not copied.
+	Expiry        *Expiry `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -257,6 +259,13 @@ func (x *CloneRequest) GetMappings() []*PortMapping {
 	return nil
 }
 
+func (x *CloneRequest) GetExpiry() *Expiry {
+	if x != nil {
+		return x.Expiry
+	}
+	return nil
+}
+
 type CloneResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Handle *string                `protobuf:"bytes,1,req,name=handle" json:"handle,omitempty"`
@@ -331,13 +340,13 @@ var File_warden_commit_proto protoreflect.FileDescriptor
 
 const file_warden_commit_proto_rawDesc = "" +
 	"\n" +
-	"\x13warden/commit.proto\x12\x06warden\x1a\x12warden/image.proto\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"b\n" +
+	"\x13warden/commit.proto\x12\x06warden\x1a\x13warden/expiry.proto\x1a\x12warden/image.proto\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\"b\n" +
 	"\rCommitRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x12\n" +
 	"\x04name\x18\x02 \x02(\tR\x04name\x12%\n" +
 	"\x06labels\x18\x03 \x03(\v2\r.warden.LabelR\x06labels\"5\n" +
 	"\x0eCommitResponse\x12#\n" +
-	"\x05image\x18\x01 \x02(\v2\r.warden.ImageR\x05image\"\xf7\x02\n" +
+	"\x05image\x18\x01 \x02(\v2\r.warden.ImageR\x05image\"\xa0\x03\n" +
 	"\fCloneRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x1d\n" +
 	"\n" +
@@ -352,7 +361,8 @@ const file_warden_commit_proto_rawDesc = "" +
 	"\rclear_net_out\x18\b \x01(\bR\vclearNetOut\x12&\n" +
 	"\x06limits\x18\t \x01(\v2\x0e.warden.LimitsR\x06limits\x12/\n" +
 	"\bmappings\x18\n" +
-	" \x03(\v2\x13.warden.PortMappingR\bmappings\"\x95\x01\n" +
+	" \x03(\v2\x13.warden.PortMappingR\bmappings\x12'\n" +
+	"\x06expiry\x18\xf0\x01 \x01(\v2\x0e.warden.ExpiryR\x06expiry\"\x95\x01\n" +
 	"\rCloneResponse\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12/\n" +
 	"\bmappings\x18\x02 \x03(\v2\x13.warden.PortMappingR\bmappings\x12!\n" +
@@ -382,6 +392,7 @@ var file_warden_commit_proto_goTypes = []any{
 	(*NetOutRule)(nil),     // 6: warden.NetOutRule
 	(*Limits)(nil),         // 7: warden.Limits
 	(*PortMapping)(nil),    // 8: warden.PortMapping
+	(*Expiry)(nil),         // 9: warden.Expiry
 }
 var file_warden_commit_proto_depIdxs = []int32{
 	4, // 0: warden.CommitRequest.labels:type_name -> warden.Label
@@ -390,12 +401,13 @@ var file_warden_commit_proto_depIdxs = []int32{
 	6, // 3: warden.CloneRequest.net_out:type_name -> warden.NetOutRule
 	7, // 4: warden.CloneRequest.limits:type_name -> warden.Limits
 	8, // 5: warden.CloneRequest.mappings:type_name -> warden.PortMapping
-	8, // 6: warden.CloneResponse.mappings:type_name -> warden.PortMapping
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	9, // 6: warden.CloneRequest.expiry:type_name -> warden.Expiry
+	8, // 7: warden.CloneResponse.mappings:type_name -> warden.PortMapping
+	8, // [8:8] is the sub-list for method output_type
+	8, // [8:8] is the sub-list for method input_type
+	8, // [8:8] is the sub-list for extension type_name
+	8, // [8:8] is the sub-list for extension extendee
+	0, // [0:8] is the sub-list for field type_name
 }
 
 func init() { file_warden_commit_proto_init() }
@@ -403,6 +415,7 @@ func file_warden_commit_proto_init() {
 	if File_warden_commit_proto != nil {
 		return
 	}
+	file_warden_expiry_proto_init()
 	file_warden_image_proto_init()
 	file_warden_info_proto_init()
 	file_warden_limits_proto_init()

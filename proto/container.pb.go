@@ -166,6 +166,7 @@ type CreateRequest struct {
 	Groups []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
 	// More names by which the members know this one. Several may share a name.
 	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
+	Expiry        *Expiry  `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -308,6 +309,13 @@ func (x *CreateRequest) GetGroups() []string {
 func (x *CreateRequest) GetAliases() []string {
 	if x != nil {
 		return x.Aliases
+	}
+	return nil
+}
+
+func (x *CreateRequest) GetExpiry() *Expiry {
+	if x != nil {
+		return x.Expiry
 	}
 	return nil
 }
@@ -1212,7 +1220,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/volume.proto\"\x9f\x06\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x13warden/expiry.proto\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/volume.proto\"\xc8\x06\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -1232,7 +1240,8 @@ const file_warden_container_proto_rawDesc = "" +
 	"\fallow_setuid\x18\xbf\x01 \x01(\bR\vallowSetuid\x12,\n" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
 	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
-	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\xa6\x01\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x12'\n" +
+	"\x06expiry\x18\xf0\x01 \x01(\v2\x0e.warden.ExpiryR\x06expiry\x1a\xa6\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +
 	"\bdst_path\x18\x02 \x02(\tR\adstPath\x128\n" +
@@ -1335,6 +1344,7 @@ var file_warden_container_proto_goTypes = []any{
 	(*Label)(nil),                     // 23: warden.Label
 	(*VolumeMount)(nil),               // 24: warden.VolumeMount
 	(*NetOutRule)(nil),                // 25: warden.NetOutRule
+	(*Expiry)(nil),                    // 26: warden.Expiry
 }
 var file_warden_container_proto_depIdxs = []int32{
 	20, // 0: warden.CreateRequest.bind_mounts:type_name -> warden.CreateRequest.BindMount
@@ -1344,17 +1354,18 @@ var file_warden_container_proto_depIdxs = []int32{
 	23, // 4: warden.CreateRequest.labels:type_name -> warden.Label
 	24, // 5: warden.CreateRequest.volumes:type_name -> warden.VolumeMount
 	25, // 6: warden.CreateRequest.net_out:type_name -> warden.NetOutRule
-	22, // 7: warden.CreateResponse.mappings:type_name -> warden.PortMapping
-	23, // 8: warden.ListRequest.labels:type_name -> warden.Label
-	23, // 9: warden.SetLabelsRequest.labels:type_name -> warden.Label
-	23, // 10: warden.SetLabelsResponse.labels:type_name -> warden.Label
-	23, // 11: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
-	1,  // 12: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	26, // 7: warden.CreateRequest.expiry:type_name -> warden.Expiry
+	22, // 8: warden.CreateResponse.mappings:type_name -> warden.PortMapping
+	23, // 9: warden.ListRequest.labels:type_name -> warden.Label
+	23, // 10: warden.SetLabelsRequest.labels:type_name -> warden.Label
+	23, // 11: warden.SetLabelsResponse.labels:type_name -> warden.Label
+	23, // 12: warden.SetGraceTimeRequest.labels:type_name -> warden.Label
+	1,  // 13: warden.CreateRequest.BindMount.mode:type_name -> warden.CreateRequest.BindMount.Mode
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_warden_container_proto_init() }
@@ -1362,6 +1373,7 @@ func file_warden_container_proto_init() {
 	if File_warden_container_proto != nil {
 		return
 	}
+	file_warden_expiry_proto_init()
 	file_warden_info_proto_init()
 	file_warden_limits_proto_init()
 	file_warden_network_proto_init()

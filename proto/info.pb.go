@@ -890,6 +890,7 @@ type InfoResponse_Details struct {
 	Limits *Limits `protobuf:"bytes,4,opt,name=limits" json:"limits,omitempty"`
 	// Processes and threads now in the container.
 	Pids          *uint64 `protobuf:"varint,5,opt,name=pids" json:"pids,omitempty"`
+	Expiry        *Expiry `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -957,6 +958,13 @@ func (x *InfoResponse_Details) GetPids() uint64 {
 		return *x.Pids
 	}
 	return 0
+}
+
+func (x *InfoResponse_Details) GetExpiry() *Expiry {
+	if x != nil {
+		return x.Expiry
+	}
+	return nil
 }
 
 // Entry has either info or error.
@@ -1041,12 +1049,12 @@ var File_warden_info_proto protoreflect.FileDescriptor
 
 const file_warden_info_proto_rawDesc = "" +
 	"\n" +
-	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/status.proto\x1a\x13warden/volume.proto\"/\n" +
+	"\x11warden/info.proto\x12\x06warden\x1a\x13warden/expiry.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/status.proto\x1a\x13warden/volume.proto\"/\n" +
 	"\x05Label\x12\x10\n" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x9d\x12\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xc6\x12\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1122,7 +1130,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\ain_rate\x18\x01 \x01(\x04R\x06inRate\x12\x19\n" +
 	"\bin_burst\x18\x02 \x01(\x04R\ainBurst\x12\x19\n" +
 	"\bout_rate\x18\x03 \x01(\x04R\aoutRate\x12\x1b\n" +
-	"\tout_burst\x18\x04 \x01(\x04R\boutBurst\x1a\x9b\x01\n" +
+	"\tout_burst\x18\x04 \x01(\x04R\boutBurst\x1a\xc4\x01\n" +
 	"\aDetails\x12\x1d\n" +
 	"\n" +
 	"created_at\x18\x01 \x01(\x03R\tcreatedAt\x12\x16\n" +
@@ -1130,7 +1138,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\n" +
 	"grace_time\x18\x03 \x01(\rR\tgraceTime\x12&\n" +
 	"\x06limits\x18\x04 \x01(\v2\x0e.warden.LimitsR\x06limits\x12\x12\n" +
-	"\x04pids\x18\x05 \x01(\x04R\x04pids\"R\n" +
+	"\x04pids\x18\x05 \x01(\x04R\x04pids\x12'\n" +
+	"\x06expiry\x18\xf0\x01 \x01(\v2\x0e.warden.ExpiryR\x06expiry\"R\n" +
 	"\x0fBulkInfoRequest\x12\x18\n" +
 	"\ahandles\x18\x01 \x03(\tR\ahandles\x12%\n" +
 	"\x06labels\x18\x02 \x03(\v2\r.warden.LabelR\x06labels\"\xf8\x01\n" +
@@ -1176,6 +1185,7 @@ var file_warden_info_proto_goTypes = []any{
 	(*NetOutRule)(nil),                 // 13: warden.NetOutRule
 	(*VolumeMount)(nil),                // 14: warden.VolumeMount
 	(*Limits)(nil),                     // 15: warden.Limits
+	(*Expiry)(nil),                     // 16: warden.Expiry
 }
 var file_warden_info_proto_depIdxs = []int32{
 	5,  // 0: warden.InfoResponse.memory_stat:type_name -> warden.InfoResponse.MemoryStat
@@ -1191,12 +1201,13 @@ var file_warden_info_proto_depIdxs = []int32{
 	0,  // 10: warden.BulkInfoRequest.labels:type_name -> warden.Label
 	10, // 11: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
 	15, // 12: warden.InfoResponse.Details.limits:type_name -> warden.Limits
-	2,  // 13: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	16, // 13: warden.InfoResponse.Details.expiry:type_name -> warden.Expiry
+	2,  // 14: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_warden_info_proto_init() }
@@ -1204,6 +1215,7 @@ func file_warden_info_proto_init() {
 	if File_warden_info_proto != nil {
 		return
 	}
+	file_warden_expiry_proto_init()
 	file_warden_limits_proto_init()
 	file_warden_network_proto_init()
 	file_warden_status_proto_init()

@@ -81,6 +81,7 @@ const (
 	Message_SaveImage      Message_Type = 232
 	Message_PushImage      Message_Type = 233
 	Message_PruneImages    Message_Type = 234
+	Message_SetExpiry      Message_Type = 240
 )
 
 // Enum value maps for Message_Type.
@@ -140,6 +141,7 @@ var (
 		232: "SaveImage",
 		233: "PushImage",
 		234: "PruneImages",
+		240: "SetExpiry",
 	}
 	Message_Type_value = map[string]int32{
 		"Error":          1,
@@ -196,6 +198,7 @@ var (
 		"SaveImage":      232,
 		"PushImage":      233,
 		"PruneImages":    234,
+		"SetExpiry":      240,
 	}
 )
 
@@ -705,11 +708,11 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\x8a\x1b\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xd1\x1b\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\x97\x1a\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xde\x1a\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
@@ -818,7 +821,9 @@ const file_warden_message_proto_rawDesc = "" +
 	"\tPushImage\x10\xe9\x01\x1a#\xea\xfa\x1b\x1f\n" +
 	"\x1bSend an image to a registry \x01\x12@\n" +
 	"\vPruneImages\x10\xea\x01\x1a.\xea\xfa\x1b*\n" +
-	"(Remove the images that no container uses\"\x89\x01\n" +
+	"(Remove the images that no container uses\x12E\n" +
+	"\tSetExpiry\x10\xf0\x01\x1a5\xea\xfa\x1b1\n" +
+	"/Show or change when the server ends a container\"\x89\x01\n" +
 	"\rErrorResponse\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\tR\x04data\x12\x1c\n" +

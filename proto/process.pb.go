@@ -212,8 +212,11 @@ func (x *ExecRequest) GetLog() bool {
 }
 
 type ExecResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	JobId         *uint32                `protobuf:"varint,1,req,name=job_id,json=jobId" json:"job_id,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	JobId *uint32                `protobuf:"varint,1,req,name=job_id,json=jobId" json:"job_id,omitempty"`
+	// Inside the container. Only to clients whose Hello named process-ids, and
+	// only if the container's init tells it.
+	Pid           *uint32 `protobuf:"varint,240,opt,name=pid" json:"pid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +254,13 @@ func (*ExecResponse) Descriptor() ([]byte, []int) {
 func (x *ExecResponse) GetJobId() uint32 {
 	if x != nil && x.JobId != nil {
 		return *x.JobId
+	}
+	return 0
+}
+
+func (x *ExecResponse) GetPid() uint32 {
+	if x != nil && x.Pid != nil {
+		return *x.Pid
 	}
 	return 0
 }
@@ -760,9 +770,10 @@ const file_warden_process_proto_rawDesc = "" +
 	"timeout_ms\x18\b \x01(\x04R\ttimeoutMs\x120\n" +
 	"\arlimits\x18\t \x01(\v2\x16.warden.ResourceLimitsR\arlimits\x12%\n" +
 	"\x0ediscard_output\x18d \x01(\bR\rdiscardOutput\x12\x11\n" +
-	"\x03log\x18\xaa\x01 \x01(\bR\x03log\"%\n" +
+	"\x03log\x18\xaa\x01 \x01(\bR\x03log\"8\n" +
 	"\fExecResponse\x12\x15\n" +
-	"\x06job_id\x18\x01 \x02(\rR\x05jobId\"\xb5\x01\n" +
+	"\x06job_id\x18\x01 \x02(\rR\x05jobId\x12\x11\n" +
+	"\x03pid\x18\xf0\x01 \x01(\rR\x03pid\"\xb5\x01\n" +
 	"\rAttachRequest\x12\x16\n" +
 	"\x06handle\x18\x01 \x02(\tR\x06handle\x12\x15\n" +
 	"\x06job_id\x18\x02 \x02(\rR\x05jobId\x12#\n" +

@@ -2,7 +2,7 @@
 // warden/*.proto, and the frames that carry them.
 package proto
 
-//go:generate go run ../scripts/protogen
+//go:generate go run ../scripts/protogen warden/*.proto proto
 
 import (
 	"errors"

@@ -30,15 +30,18 @@ type entry struct {
 	released time.Time
 	// condemned means that it is reaped whoever refers to it.
 	condemned, reaping bool
+	// scheduled is the expiry that expiryTimer is set for.
+	scheduled   time.Time
+	expiryTimer *time.Timer
 }
 
 // The registry knows the containers and connections, and who refers to whom.
 type registry struct {
 	// events gets "create" and "destroy" under the lock, so that a client that has
 	// seen one finds it true.
-	events  *events.Broker
-	changed chan struct{}
-	reap    func(*entry)
+	events       *events.Broker
+	changed      chan struct{}
+	reap, expire func(*entry)
 
 	mu          sync.Mutex // guards the fields below, the entries and the connections' references
 	entries     map[string]*entry
@@ -49,9 +52,9 @@ type registry struct {
 	reaper *time.Timer
 }
 
-func newRegistry(broker *events.Broker, reap func(*entry)) *registry {
+func newRegistry(broker *events.Broker, reap, expire func(*entry)) *registry {
 	return &registry{
-		events: broker, changed: make(chan struct{}, 1), reap: reap,
+		events: broker, changed: make(chan struct{}, 1), reap: reap, expire: expire,
 		entries: map[string]*entry{}, reserved: map[string]bool{}, connections: map[*connection]bool{},
 	}
 }
@@ -72,6 +75,7 @@ func (r *registry) insert(c container.Container) *entry {
 	r.arrivals++
 	e := &entry{Container: c, owner: owner.Of(c.Handle()), arrival: r.arrivals, released: time.Now()}
 	r.entries[c.Handle()] = e
+	r.schedule(e, 0)
 	return e
 }
 
@@ -130,8 +134,14 @@ func (r *registry) name(c *connection, handle string, id *string) (*entry, error
 func (r *registry) update(e *entry, reserves bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.lookUp(e.Handle()) == e && reserves {
+	if r.lookUp(e.Handle()) != e {
+		return
+	}
+	if reserves {
 		r.announce()
+	}
+	if !e.Expiry().Equal(e.scheduled) {
+		r.schedule(e, 0)
 	}
 }
 
@@ -144,6 +154,7 @@ func (r *registry) lookUp(handle string) *entry {
 		return e
 	}
 	delete(r.entries, handle)
+	r.schedule(e, 0) // This stops its timer.
 	for c := range r.connections {
 		delete(c.named, e)
 	}

@@ -127,7 +127,7 @@ func Start(ctx context.Context, options Options) (_ *Server, err error) {
 func newServer(options Options) (_ *Server, err error) {
 	s := &Server{config: options.Config, log: options.Log, gate: options.Gate}
 	s.draining, s.beginDrain = context.WithCancel(context.Background())
-	s.registry = newRegistry(&s.events, s.reap)
+	s.registry = newRegistry(&s.events, s.reap, s.expire)
 	s.metrics = newMetrics(s)
 	s.budget = newBudget(maxServerBytes, roomPatience)
 	s.table, err = dispatch.New[hooks]()

@@ -24,6 +24,7 @@ var groupsByFile = map[string]string{
 	"warden/commit.proto":    groupContainers,
 	"warden/info.proto":      groupContainers,
 	"warden/events.proto":    groupContainers,
+	"warden/expiry.proto":    groupContainers,
 	"warden/job.proto":       groupJobs,
 	"warden/process.proto":   groupJobs,
 	"warden/logs.proto":      groupJobs,
@@ -58,6 +59,8 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_SetLabels: {aliases: words{"labels"}, examples: words{"labels web", "labels web team=blue tier=front --remove owner"}},
 	proto.Message_SetGraceTime: {aliases: words{"grace_time"},
 		optional: "grace_time", examples: words{"grace_time web", "grace_time web 10m", "grace_time web never"}},
+	proto.Message_SetExpiry: {aliases: words{"expiry"},
+		examples: words{"expiry web", "expiry web --expire 2h", "expiry web --expire 10m --on_expiry pause", "expiry web --never"}},
 	proto.Message_Events: {optional: "handle", examples: words{"events", "events web --json"}},
 
 	proto.Message_Run:    {examples: words{"run web 'echo $HOME; ls -l'", "run --handle web --script 'ulimit -n' --rlimits.nofile 64"}},

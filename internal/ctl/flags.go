@@ -150,6 +150,9 @@ func parseField(field protoreflect.FieldDescriptor, text string) (protoreflect.V
 	if field.Kind() == protoreflect.Uint64Kind {
 		return protoreflect.ValueOfUint64(n), err
 	}
+	if field.Kind() == protoreflect.Int64Kind && n <= math.MaxInt64 {
+		return protoreflect.ValueOfInt64(int64(n)), err
+	}
 	if n > math.MaxUint32 {
 		err = fmt.Errorf("want at most %d", uint32(math.MaxUint32))
 	}
@@ -193,6 +196,8 @@ func numberSyntax(field protoreflect.FieldDescriptor) (placeholder string, parse
 		return "SIZE", parseSize
 	case name == "grace_time", name == "timeout":
 		return "TIME", inUnits(time.Second)
+	case field.FullName() == "warden.Expiry.time_ms":
+		return "TIME", parseExpiry
 	case strings.HasSuffix(name, "signal"):
 		return "SIGNAL", parseSignal
 	default:

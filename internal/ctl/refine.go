@@ -14,6 +14,7 @@ import (
 
 // refine adapts the commands that do more than send a request and print its response.
 func (s *session) refine(c *requestCommand) {
+	shortenExpiryFlags(c.Flags())
 	switch request := c.request.(type) {
 	case *proto.CreateRequest:
 		s.refineCreate(c, request)

@@ -49,6 +49,8 @@ const (
 	Commits         compat.ID = 46
 	Clone           compat.ID = 47
 	ImageManagement compat.ID = 48
+	Expiry          compat.ID = 49
+	ProcessIDs      compat.ID = 50
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -129,4 +131,6 @@ var table = []declaration{
 	{id: Clone, name: "clone", requests: types{proto.Message_Clone}},
 	{id: ImageManagement, name: "image-management",
 		requests: types{proto.Message_SaveImage, proto.Message_PushImage, proto.Message_PruneImages}},
+	{id: Expiry, name: "expiry", depot: readOnly, requests: types{proto.Message_SetExpiry}, fields: []string{"CreateRequest.expiry", "CloneRequest.expiry"}},
+	{id: ProcessIDs, name: "process-ids"},
 }

@@ -51,7 +51,7 @@ var restricted = map[protoreflect.Name]fields{
 	"EventsRequest":   onlyHandle,
 	"Label":           {Plain: "key value"},
 
-	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid volumes net_out on_oom"},
+	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid volumes net_out on_oom expiry"},
 	"LaunchRequest":       {Plain: "create entrypoint args env dir user restart max_restarts health stop_signal publish_all remove attach terminal"},
 	"HealthCheck":         {Plain: "command interval_ms timeout_ms start_period_ms retries"},
 	"InfoRequest":         onlyHandle,
@@ -62,6 +62,8 @@ var restricted = map[protoreflect.Name]fields{
 	"ResumeRequest":       onlyHandle,
 	"SetLabelsRequest":    {Name: "handle", Plain: "labels remove"},
 	"SetGraceTimeRequest": {Name: "handle", Plain: "grace_time never_reap labels"},
+	"SetExpiryRequest":    {Name: "handle", Plain: "expiry never"},
+	"Expiry":              {Plain: "time_ms action"},
 
 	"RunRequest":     script,
 	"SpawnRequest":   script,
@@ -104,7 +106,7 @@ var restricted = map[protoreflect.Name]fields{
 	"RemoveImageRequest": {Image: "reference"},
 
 	"CommitRequest": {Name: "handle name", Plain: "labels"},
-	"CloneRequest":  {Name: "handle new_handle", Plain: "labels clear_labels grace_time never_reap net_out clear_net_out limits mappings"},
+	"CloneRequest":  {Name: "handle new_handle", Plain: "expiry labels clear_labels grace_time never_reap net_out clear_net_out limits mappings"},
 }
 
 // replies has the fields of replies that do not pass as they are.

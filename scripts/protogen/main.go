@@ -1,4 +1,5 @@
-// Command protogen compiles warden/*.proto in the working directory to Go.
+// Command protogen compiles the .proto files that a pattern matches to Go. Its
+// arguments are the pattern and the working directory's path in the module.
 // It stands in for protoc, so that go.mod alone decides the output.
 package main
 
@@ -18,13 +19,16 @@ import (
 )
 
 func main() {
-	if err := generate(); err != nil {
+	if len(os.Args) != 3 {
+		log.Fatal("usage: protogen PATTERN DIRECTORY")
+	}
+	if err := generate(os.Args[1], os.Args[2]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func generate() error {
-	sources, err := filepath.Glob("warden/*.proto")
+func generate(pattern, directory string) error {
+	sources, err := filepath.Glob(pattern)
 	if err != nil {
 		return err
 	}
@@ -68,8 +72,8 @@ func generate() error {
 		return errors.New(response.GetError())
 	}
 	for _, file := range response.GetFile() {
-		// The name is the file's import path, so it is relative to that of package proto.
-		path, err := filepath.Rel("github.com/warden/warden/proto", file.GetName())
+		// The name is the file's import path, so it is relative to that of the working directory.
+		path, err := filepath.Rel("github.com/warden/warden/"+directory, file.GetName())
 		if err != nil {
 			return err
 		}

@@ -75,6 +75,7 @@ type Settings struct {
 	Mappings  []netin.Mapping `json:"mappings,omitempty"`
 	Egress    []firewall.Rule `json:"egress,omitempty"`
 	Labels    []Label         `json:"labels,omitempty"`
+	Expiry    Expiry          `json:"expiry,omitzero"`
 	// Groups are compared byte for byte. Their members know the container by
 	// MemberNames: its handle as a host name, and then its aliases.
 	Groups      []string `json:"groups,omitempty"`
@@ -148,6 +149,7 @@ func (s *Snapshot) Features() compat.Features {
 		feature.Setuid:       s.AllowSetuid,
 		feature.Pause:        s.State == Paused,
 		feature.Labels:       len(s.Labels) > 0,
+		feature.Expiry:       s.Expiry != Expiry{},
 	} {
 		if used {
 			ids = append(ids, id)
