@@ -24,6 +24,8 @@ server:
 
   # Containers made ahead of need, so that creating one is quick.
   #warm_containers: 4
+  # The most that are added to those for a while after a burst.
+  #extra_warm_containers: 128
 
   # Processes and threads in a container; 0 is no limit.
   #container_pids_limit: 4096

@@ -118,7 +118,7 @@ func (h *Host) defaults(name string) []Option {
 	}
 	if testing.Testing() {
 		// Enough for both ways of making a container to be taken.
-		options = append(options, Set("server.warm_containers", 1))
+		options = append(options, Set("server.warm_containers", 1), Set("server.extra_warm_containers", 0))
 	}
 	return options
 }

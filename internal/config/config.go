@@ -44,6 +44,8 @@ type Server struct {
 	// CgroupParent is as written: a relative one lies beneath the server's own cgroup.
 	CgroupParent   string
 	WarmContainers int
+	// ExtraWarmContainers bounds how far the warm pool grows after bursts.
+	ExtraWarmContainers int
 	// PidsLimit is what a new container gets; 0 means none.
 	PidsLimit uint64
 	Features  compat.Features
@@ -90,17 +92,18 @@ type Fleet struct {
 func defaults() Config {
 	return Config{
 		Server: Server{
-			Socket:         "/tmp/warden.sock",
-			SocketMode:     0o755,
-			Depot:          "/var/lib/warden",
-			GraceTime:      new(uint32(300)),
-			Rlimits:        map[string]uint64{},
-			JobOutputLimit: 10 << 20,
-			DiskQuota:      true,
-			DiskImageSize:  128 << 30,
-			WarmContainers: 4,
-			PidsLimit:      4096,
-			Features:       feature.All(),
+			Socket:              "/tmp/warden.sock",
+			SocketMode:          0o755,
+			Depot:               "/var/lib/warden",
+			GraceTime:           new(uint32(300)),
+			Rlimits:             map[string]uint64{},
+			JobOutputLimit:      10 << 20,
+			DiskQuota:           true,
+			DiskImageSize:       128 << 30,
+			WarmContainers:      4,
+			ExtraWarmContainers: 128,
+			PidsLimit:           4096,
+			Features:            feature.All(),
 		},
 		Network: Network{
 			Start: netip.AddrFrom4([4]byte{10, 254, 0, 0}),

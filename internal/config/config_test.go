@@ -43,7 +43,7 @@ func TestDefaults(t *testing.T) {
 	want := &Config{
 		Server: Server{
 			Socket: "/tmp/warden.sock", SocketMode: 0o755, Depot: "/var/lib/warden", GraceTime: new(uint32(300)), Rlimits: map[string]uint64{},
-			JobOutputLimit: 10485760, DiskQuota: true, DiskImageSize: 128 << 30, WarmContainers: 4, PidsLimit: 4096, Features: feature.All(),
+			JobOutputLimit: 10485760, DiskQuota: true, DiskImageSize: 128 << 30, WarmContainers: 4, ExtraWarmContainers: 128, PidsLimit: 4096, Features: feature.All(),
 		},
 		Network:    Network{Start: netip.MustParseAddr("10.254.0.0"), Size: 1024, MTU: 1500},
 		Port:       Range{61000, 4001},

@@ -55,6 +55,7 @@ func (d *draft) keys() map[string]setter {
 		"server.syslog_socket":            socketPath().into(&server.SyslogSocket),
 		"server.cgroup_parent":            cgroupPath().into(&server.CgroupParent),
 		"server.warm_containers":          number(0, 256).into(&server.WarmContainers),
+		"server.extra_warm_containers":    number(0, 1024).into(&server.ExtraWarmContainers),
 		"server.disabled_features":        d.disableFeatures,
 
 		"health_check_server.port": number[uint16](0, math.MaxUint16).into(&d.HealthPort),

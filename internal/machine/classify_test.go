@@ -19,7 +19,7 @@ func TestClassify(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r := &resources{log: slog.New(slog.DiscardHandler), pools: newPools(cfg), disks: &disk.Manager{}}
+	r := &resources{config: &config.Config{}, log: slog.New(slog.DiscardHandler), pools: newPools(cfg), disks: &disk.Manager{}}
 	presences, damage := map[string]presence{}, errors.New("damaged")
 	entry := func(id string, p presence, handle depot.Text, nanos int64, damage error) depot.Entry {
 		n := len(presences)

@@ -54,7 +54,7 @@ func Open(o Options) (_ *Host, err error) {
 	if h.resources, err = openResources(o, d); err != nil {
 		return nil, err
 	}
-	h.warm = &warmPool{builder: h.resources, log: o.Log, size: server.WarmContainers, defaultRootfs: server.Rootfs}
+	h.warm = &warmPool{builder: h.resources, log: o.Log, size: server.WarmContainers, maxExtra: server.ExtraWarmContainers, defaultRootfs: server.Rootfs}
 	if h.readOnly != nil {
 		return h, nil
 	}

@@ -24,6 +24,7 @@ const (
 type stock struct {
 	template template
 	machines []*Machine
+	demand
 }
 
 // A builder makes and removes the machines of a warm pool.
@@ -38,8 +39,9 @@ type builder interface {
 type warmPool struct {
 	builder builder
 	log     *slog.Logger
-	// size is how many machines each stock should have.
-	size int
+	// size is how many machines each stock should have, and maxExtra how many more
+	// all stocks together may have after a burst.
+	size, maxExtra int
 	// defaultRootfs names the stock that never makes room for another.
 	defaultRootfs string
 
@@ -50,24 +52,30 @@ type warmPool struct {
 	mu        sync.Mutex // guards the fields below and the stocks' machines
 	stocks    []*stock   // the most recently used first
 	refilling bool
+	reviewing bool
+	lastTake  time.Time
 	closed    bool
 }
 
 // take returns a warm machine of the template, or nil.
-func (p *warmPool) take(t template) *Machine {
+func (p *warmPool) take(t template) (m *Machine) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, s := range p.stocks {
-		for s.template.equal(t) && len(s.machines) > 0 {
-			m := s.machines[0]
-			s.machines = slices.Delete(s.machines, 0, 1)
-			if !m.run.Load().initExited.Load() {
-				return m
-			}
+	i := slices.IndexFunc(p.stocks, func(s *stock) bool { return s.template.equal(t) })
+	if i < 0 {
+		return nil
+	}
+	s := p.stocks[i]
+	for m == nil && len(s.machines) > 0 {
+		m = s.machines[0]
+		s.machines = slices.Delete(s.machines, 0, 1)
+		if m.run.Load().initExited.Load() {
 			p.builder.discard(m)
+			m = nil
 		}
 	}
-	return nil
+	p.noteTake(s, m != nil)
+	return m
 }
 
 // keepWarm has machines of a template kept ready from now on.
@@ -93,10 +101,12 @@ func (p *warmPool) keepWarm(t template) {
 	}
 	if !p.refilling && !p.closed {
 		p.refilling = true
-		time.AfterFunc(refillDelay, func() {
-			for p.buildOne() {
-			}
-		})
+		time.AfterFunc(refillDelay, p.refill)
+	}
+}
+
+func (p *warmPool) refill() {
+	for p.buildOne() {
 	}
 }
 
@@ -120,7 +130,16 @@ func (p *warmPool) buildOne() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := slices.IndexFunc(p.stocks, func(s *stock) bool { return len(s.machines) < p.size })
+	urgent := i >= 0
+	if !urgent {
+		i = slices.IndexFunc(p.stocks, func(s *stock) bool { return len(s.machines) < p.target(s) })
+	}
 	if p.refilling = i >= 0 && !p.closed; !p.refilling {
+		return false
+	}
+	// Machines for the next burst must not take the CPU from this one.
+	if !urgent && time.Since(p.lastTake) < refillDelay {
+		time.AfterFunc(refillDelay, p.refill)
 		return false
 	}
 	short := p.stocks[i]

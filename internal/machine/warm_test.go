@@ -109,3 +109,33 @@ func TestKeptMachinesHaveAStockOfTheirOwn(t *testing.T) {
 		}
 	})
 }
+
+func TestWarmPoolFollowsBurstsWithinItsBound(t *testing.T) {
+	withWarmPool(t, func(t *testing.T, p *warmPool, _ *fakeBuilder) {
+		p.maxExtra = 10
+		warm(p, named("a"))
+		for _, step := range []struct {
+			burst, cold int
+			pause       time.Duration
+			kept        int
+		}{
+			{2, 0, time.Second, 2},
+			{7, 5, time.Second, 7},
+			{7, 0, time.Second, 7},
+			{30, 23, demandPeriod, 12},
+			{5, 0, demandPeriod, 5},
+			{0, 0, demandPeriod, 2},
+		} {
+			cold := 0
+			for range step.burst {
+				if p.take(named("a")) == nil {
+					cold++
+				}
+				p.keepWarm(named("a"))
+			}
+			if time.Sleep(step.pause); cold != step.cold || p.count() != step.kept {
+				t.Fatalf("%+v: %d were cold, and %d are kept", step, cold, p.count())
+			}
+		}
+	})
+}
