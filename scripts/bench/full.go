@@ -17,7 +17,9 @@ import (
 
 // fullHost compares one server with itself, empty and then full.
 func (r *run) fullHost(t harness.TB) {
-	w := startWarden(t, true)
+	room := r.containers + 64
+	w := startWarden(t, true, harness.Set("network.pool_start_address", "10.254.0.0"), harness.Set("network.pool_size", room),
+		harness.Set("user.pool_size", room), harness.Set("port.pool_start_port", 10000), harness.Set("port.pool_size", 2*room))
 	var empty, full timings
 	for range r.samples {
 		w.sample(&empty, 0)
@@ -37,9 +39,10 @@ func (r *run) fullHost(t harness.TB) {
 		w.sample(&full, r.containers)
 	}
 	with := fmt.Sprintf(" beside %d others", r.containers)
-	r.report.compare("Ready"+with, full.ready, "empty", empty.ready, 2)
-	r.report.compare("NetIn"+with, full.netIn, "empty", empty.netIn, 2)
-	r.report.compare("Run"+with, full.run, "empty", empty.run, 2)
+	r.report.compare("Ready"+with, full.ready, "empty", empty.ready, 1.5)
+	r.report.compare("NetIn"+with, full.netIn, "empty", empty.netIn, 1.5)
+	r.report.compare("NetOut"+with, full.netOut, "empty", empty.netOut, 1.5)
+	r.report.compare("Run"+with, full.run, "empty", empty.run, 1.5)
 	r.report.compare("Info"+with, full.info, "empty", empty.info, 2)
 
 	var bulk series
@@ -53,9 +56,12 @@ func (r *run) fullHost(t harness.TB) {
 func (r *run) idle(w *warden, serverBefore, kernelBefore float64) {
 	n := float64(r.containers)
 	pids := slices.Compact(slices.Sorted(slices.Values(w.Procs())))
-	inits := slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return pid == w.Pid() })
+	inits := slices.DeleteFunc(pids, func(pid int) bool {
+		name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
+		return string(name) != "warden-init\n"
+	})
 	init, server := pss(w.t, inits...)/float64(len(inits))/1024, (pss(w.t, w.Pid())-serverBefore)/n/1024
-	r.report.bound("Idle container, Pss", fmt.Sprintf("%.2f MiB: init %.2f, server %.2f", init+server, init, server), "0.9 MiB", init+server <= 0.9)
+	r.report.bound("Idle container, Pss", fmt.Sprintf("%.2f MiB: init %.2f, server %.2f", init+server, init, server), "0.6 MiB", init+server <= 0.6)
 	r.report.note("Idle container, kernel memory", fmt.Sprintf("%.2f MiB", (kernelMemory(w.t)-kernelBefore)/n/1024))
 
 	const window = 20 * time.Second
@@ -94,7 +100,7 @@ func (r *run) restart(w *warden) {
 	}
 	r.report.bound(fmt.Sprintf("Restart with %d", r.containers),
 		fmt.Sprintf("%.2f s with a drain, %.2f s after `kill -9`; the mapped connection held", restarts[0].Seconds(), restarts[1].Seconds()),
-		"3 s", slices.Max(restarts) <= 3*time.Second)
+		"5 s", slices.Max(restarts) <= 5*time.Second)
 }
 
 func echo(conn net.Conn, stop <-chan struct{}) error {

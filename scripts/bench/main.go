@@ -15,6 +15,7 @@ import (
 // A run is the settings and the results so far.
 type run struct {
 	samples, containers int
+	burstSize, rounds   int
 	sustain             time.Duration
 	report              report
 }
@@ -22,9 +23,11 @@ type run struct {
 func main() {
 	var r run
 	flag.IntVar(&r.samples, "samples", 100, "samples of each latency")
-	flag.IntVar(&r.containers, "containers", 1000, "containers on the full host")
+	flag.IntVar(&r.containers, "containers", 4000, "containers on the full host")
+	flag.IntVar(&r.burstSize, "burst", 100, "Creates at once")
+	flag.IntVar(&r.rounds, "rounds", 3, "repeats of a burst, and of a stream")
 	flag.DurationVar(&r.sustain, "sustain", 30*time.Second, "how long to count cycles")
-	only := flag.String("only", "", "run only the parts that match: latency, cycles, stream, full")
+	only := flag.String("only", "", "run only the parts that match: latency, burst, cycles, stream, launch, clone, full")
 	page := flag.String("page", "", "rewrite the figures in this Markdown `file`, and the chart beside it")
 	flag.Parse()
 	wanted, err := regexp.Compile(*only)
@@ -37,7 +40,10 @@ func main() {
 		for _, part := range []struct {
 			name    string
 			measure func(harness.TB)
-		}{{"latency", r.latency}, {"stream", r.stream}, {"cycles", r.cycles}, {"full", r.fullHost}} {
+		}{
+			{"latency", r.latency}, {"burst", r.burst}, {"cycles", r.cycles}, {"stream", r.stream},
+			{"launch", r.launch}, {"clone", r.clone}, {"full", r.fullHost},
+		} {
 			if !wanted.MatchString(part.name) {
 				continue
 			}

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/warden/warden/client"
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/proto"
 )
@@ -26,9 +28,9 @@ func (r *run) latency(t harness.TB) {
 		coldServer.sample(&cold, 0)
 		others.sample(&runc, "runc", "run", fmt.Sprint("runc", i))
 	}
-	r.report.compare("Ready, warm", warm.ready, "`crun run`", crun, 1)
-	r.report.compare("Ready, cold", cold.ready, "`runc run`", runc, 2)
-	r.report.compare("Run of `true`", warm.run, "bash", bash, 2)
+	r.report.compare("Ready, warm", warm.ready, "`crun run`", crun, 0.5)
+	r.report.compare("Ready, cold", cold.ready, "`runc run`", runc, 1)
+	r.report.compare("Run of `true`", warm.run, "bash", bash, 1.3)
 	r.report.compare("Destroy", warm.destroy, "`crun run`", crun, 1.5)
 	r.report.bars = []bar{
 		{"Warden, warm", warm.ready, true}, {"crun run", crun, false}, {"Warden, cold", cold.ready, true}, {"runc run", runc, false},
@@ -51,7 +53,7 @@ func (r *run) cycles(t harness.TB) {
 	began = time.Now()
 	count = r.repeat(t, others.podmanCycle)
 	theirs := count / time.Since(began).Seconds()
-	r.report.rate("Ready-and-destroy cycles", figure(ours)+"/s", "podman: "+figure(theirs)+"/s", ours/theirs, 10)
+	r.report.rate("Ready-and-destroy cycles", figure(ours)+"/s", "podman: "+figure(theirs)+"/s", ours/theirs, 25)
 }
 
 func (r *run) repeat(t harness.TB, cycle func(client int) error) float64 {
@@ -96,8 +98,18 @@ func (r *run) stream(t harness.TB) {
 	check(t, err)
 	w.settle(1)
 	before := kibibytes(t, fmt.Sprintf("/proc/%d/status", w.Pid()), "VmHWM")
-	var ours, pipe series
-	for range 5 {
+	var attached, ours, pipe series
+	for range r.rounds {
+		attached.time(t, func() error {
+			job, err := w.client.Exec(w.Context(), &proto.ExecRequest{Handle: &handle, Argv: strings.Fields(script)})
+			if err != nil {
+				return err
+			}
+			var got counter
+			_, err = w.client.Attach(w.Context(), handle, job, &client.Output{Stdout: &got})
+			return got.complete(err)
+		})
+		w.settle(1)
 		ours.time(t, func() error {
 			job, err := w.client.Spawn(w.Context(), &proto.SpawnRequest{Handle: &handle, Script: &script})
 			if err != nil {
@@ -117,6 +129,7 @@ func (r *run) stream(t harness.TB) {
 	}
 	grew := kibibytes(t, fmt.Sprintf("/proc/%d/status", w.Pid()), "VmHWM") - before
 	speed := func(s series) string { return figure(1024/(s.median()/1000)) + " MiB/s" }
+	r.report.rate("1 GiB to an attached client", speed(attached), "pipe: "+speed(pipe), pipe.median()/attached.median(), 0.5)
 	r.report.rate("1 GiB through Stream", fmt.Sprintf("%s; the server's peak memory grew by %s MiB", speed(ours), figure(grew/1024)),
 		"pipe: "+speed(pipe), pipe.median()/ours.median(), 0.5)
 }

@@ -72,6 +72,15 @@ func (p *peers) importImage() {
 	unix.Sync() // or writing the image back would count against the cycles
 }
 
+// saveImage returns the path of podman's image as an archive.
+func (p *peers) saveImage() string {
+	p.importImage()
+	archive := filepath.Join(p.bundle, "saved.tar")
+	check(p.t, p.podman("save", "--output", archive, podmanImage))
+	unix.Sync()
+	return archive
+}
+
 // podmanCycle is podman's nearest to Ready and Destroy. It has no disk limit.
 func (p *peers) podmanCycle(client int) error {
 	name := "bench" + strconv.Itoa(client)

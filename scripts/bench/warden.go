@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"time"
 
@@ -14,6 +15,8 @@ import (
 )
 
 const memoryLimit = 256 << 20
+
+const extraWarmKey = "server.extra_warm_containers"
 
 // A warden is a server with its defaults, and one client of it.
 type warden struct {
@@ -33,7 +36,8 @@ func startWarden(t harness.TB, warm bool, options ...harness.Option) *warden {
 	} else {
 		options = append(options, harness.Set("server.warm_containers", 0))
 	}
-	w.Host = harness.Start(t, options...)
+	// Only a pool of a known size shows when the server has come to rest.
+	w.Host = harness.Start(t, append([]harness.Option{harness.Set(extraWarmKey, 0)}, options...)...)
 	w.client = w.Client()
 	w.settle(0)
 	return w
@@ -70,6 +74,15 @@ func (w *warden) runTrue(handle string) error {
 	return err
 }
 
+// ctl returns how long wardenctl took.
+func (w *warden) ctl(args ...string) time.Duration {
+	began := time.Now()
+	if output, err := exec.Command(harness.Binary("wardenctl"), append([]string{"--socket", w.Socket}, args...)...).CombinedOutput(); err != nil {
+		w.t.Fatalf("wardenctl %q: %v: %s", args, err, output)
+	}
+	return time.Since(began)
+}
+
 func (w *warden) cycle() error {
 	handle, err := w.ready()
 	if err != nil {
@@ -79,7 +92,7 @@ func (w *warden) cycle() error {
 }
 
 // timings are the latencies of one container's life.
-type timings struct{ ready, run, info, netIn, destroy series }
+type timings struct{ ready, run, info, netIn, netOut, destroy series }
 
 // sample times one container's life on a host that has others beside it, and
 // leaves the server at rest.
@@ -89,20 +102,29 @@ func (w *warden) sample(into *timings, others int) {
 	into.run.time(w.t, func() error { return w.runTrue(handle) })
 	into.info.time(w.t, func() error { _, err := w.client.Info(w.Context(), handle); return err })
 	into.netIn.time(w.t, func() error { _, err := w.client.NetIn(w.Context(), &proto.NetInRequest{Handle: &handle}); return err })
+	into.netOut.time(w.t, func() error {
+		return w.client.NetOut(w.Context(), &proto.NetOutRequest{Handle: &handle, Network: new("192.0.2.0/24")})
+	})
 	into.destroy.time(w.t, func() error { return w.client.Destroy(w.Context(), handle) })
 	w.settle(others)
 }
 
 // settle waits until the depot holds only the given number of containers and
 // the warm ones, and the server has stopped working. It returns when that was.
-func (w *warden) settle(containers int) (at time.Time) {
-	const window = 40 * time.Millisecond
+func (w *warden) settle(containers int) time.Time { return w.settleWithin(containers, 0) }
+
+// settleWithin is settle for a pool that may have grown by up to slack.
+func (w *warden) settleWithin(containers, slack int) (at time.Time) {
+	window := 40 * time.Millisecond
+	if slack > 0 {
+		window *= 10 // The pool pauses before it grows.
+	}
 	harness.Eventually(w.t, func() error {
 		entries, err := os.ReadDir(w.Depot)
 		if err != nil {
 			return err
 		}
-		if extra := len(entries) - 2 - containers - w.warm; extra != 0 { // features.json and .warden
+		if extra := len(entries) - 2 - containers - w.warm; extra < 0 || extra > slack { // features.json and .warden
 			return fmt.Errorf("the depot has %+d containers", extra)
 		}
 		at = time.Now()
