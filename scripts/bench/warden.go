@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"time"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/proto"
+
+	"golang.org/x/sys/unix"
 )
 
 const memoryLimit = 256 << 20
@@ -138,16 +139,13 @@ func (w *warden) settleWithin(containers, slack int) (at time.Time) {
 	return at
 }
 
-// cpuTime adds up the time that the processes' threads have run.
+// cpuTime adds up the time that the processes have run, in threads that have ended too.
 func cpuTime(pids ...int) (total time.Duration) {
+	const schedulerClock = 2 // CPUCLOCK_SCHED
 	for _, pid := range pids {
-		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-		for _, path := range threads {
-			var ran time.Duration
-			text, _ := os.ReadFile(path) // a thread may just have ended
-			_, _ = fmt.Sscan(string(text), &ran)
-			total += ran
-		}
+		var ran unix.Timespec
+		_ = unix.ClockGettime(int32(^pid<<3|schedulerClock), &ran) // The process may just have ended.
+		total += time.Duration(ran.Nano())
 	}
 	return total
 }
