@@ -82,6 +82,7 @@ func (m *Machine) CopyChanges(ctx context.Context, changes ChangeReader) error {
 	}
 	defer done()
 	id := rootfs.Identity{Hostname: m.allocation.ID, Address: m.link.ContainerIP(), ResolvConf: resolvConf, IDs: m.allocation.IDs}
+	m.disk.Watch(m.reportDisk) // A warm disk has no share of the depot's room yet.
 	m.disk.Expect()
 	if err := m.host.disks.WhileRoom(ctx, func(ctx context.Context) error {
 		return changes(func(changes rootfs.Changes) error { return changes.CopyToContainer(ctx, root, id) })

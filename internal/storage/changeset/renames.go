@@ -102,6 +102,17 @@ func (r *replay) park(parent dir, name string, in dir, newPath string) error {
 	if err := unix.Renameat(parent.fd(), name, in.fd(), p.name); err != nil {
 		return os.NewSyscallError("rename", err)
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.moved[newPath] = p
 	return nil
+}
+
+// unpark returns the directory that waits for a path, if one does.
+func (r *replay) unpark(newPath string) (parked, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	p, ok := r.moved[newPath]
+	delete(r.moved, newPath)
+	return p, ok
 }

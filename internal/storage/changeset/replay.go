@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path"
+	"runtime"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,12 +25,19 @@ type Options struct {
 // A replay is one run of [Replay].
 type replay struct {
 	Options
-	ctx   context.Context
-	root  dir
-	links hardLinks
+	ctx  context.Context
+	root dir
+	// helpers has an element for each further goroutine that is at work.
+	helpers chan struct{}
+	size    atomic.Uint64
+
+	// linking is held until a file that has several names exists under its first.
+	linking sync.Mutex
+	links   hardLinks
+
+	mu sync.Mutex // guards moved
 	// moved holds the directories that wait under a temporary name, by their new path.
 	moved map[string]parked
-	size  uint64
 }
 
 // Replay makes the changes of an upper directory again in root, an overlay on the
@@ -36,7 +45,10 @@ type replay struct {
 // whiteouts and redirects, and a renamed directory costs nothing for its content.
 // Replay returns the number of bytes that it copied.
 func Replay(ctx context.Context, upper, root *os.File, o Options) (size uint64, err error) {
-	r := &replay{Options: o, ctx: ctx, root: dir{root, "."}, links: hardLinks{}, moved: map[string]parked{}}
+	r := &replay{
+		Options: o, ctx: ctx, root: dir{root, "."}, links: hardLinks{}, moved: map[string]parked{},
+		helpers: make(chan struct{}, min(runtime.GOMAXPROCS(0), maxWorkers)-1),
+	}
 	top, err := dir{upper, "."}.lookUp(".")
 	if err != nil {
 		return 0, err
@@ -50,7 +62,7 @@ func Replay(ctx context.Context, upper, root *os.File, o Options) (size uint64, 
 	if len(r.moved) > 0 {
 		return 0, errChanged
 	}
-	return r.size, nil
+	return r.size.Load(), nil
 }
 
 // mergeDir applies the directory e to the one of its name in parent.
@@ -73,10 +85,8 @@ func (r *replay) mergeDir(e *entry, parent dir) error {
 	if err := cmp.Or(clearXattrs(to.at(".")), r.parkRenamed(from, to, children)); err != nil {
 		return err
 	}
-	for _, child := range children {
-		if err := r.apply(from, to, child.Name()); err != nil {
-			return from.failedAt(child.Name(), err)
-		}
+	if err := r.applyAll(from, to, children); err != nil {
+		return err
 	}
 	return r.setAttributes(e, parent)
 }
@@ -99,6 +109,10 @@ func (r *replay) apply(from, to dir, name string) error {
 		}
 		return r.mergeDir(e, to)
 	}
+	if e.stat.Nlink > 1 {
+		r.linking.Lock()
+		defer r.linking.Unlock()
+	}
 	if first, found := r.links.firstPath(e); found {
 		return to.replace(name, func() error { return os.NewSyscallError("link", unix.Linkat(r.root.fd(), first, to.fd(), name, 0)) })
 	}
@@ -110,8 +124,7 @@ func (r *replay) apply(from, to dir, name string) error {
 
 // placeDir sees to it that to has the directory that e's entries are changes to.
 func (r *replay) placeDir(e *entry, to dir) error {
-	if p, ok := r.moved[e.path]; ok {
-		delete(r.moved, e.path)
+	if p, ok := r.unpark(e.path); ok {
 		if err := to.remove(e.name); err != nil {
 			return err
 		}
@@ -139,41 +152,9 @@ func (r *replay) create(e *entry, to dir) error {
 		return os.NewSyscallError("mkfifo", unix.Mkfifoat(to.fd(), e.name, 0o600))
 	default:
 		copied, err := copyFile(r.ctx, e, to)
-		r.size += copied
+		r.size.Add(copied)
 		return err
 	}
-}
-
-// setAttributes gives e's name in to the attributes of e. The order matters: a
-// change of owner clears the setuid bit and the file's capabilities.
-func (r *replay) setAttributes(e *entry, to dir) error {
-	if err := unix.Fchownat(to.fd(), e.name, int(r.UID(e.stat.Uid)), int(r.GID(e.stat.Gid)), unix.AT_SYMLINK_NOFOLLOW); err != nil {
-		return os.NewSyscallError("chown", err)
-	}
-	if e.kind() != unix.S_IFLNK {
-		if err := unix.Fchmodat(to.fd(), e.name, e.stat.Mode&0o7777, 0); err != nil {
-			return os.NewSyscallError("chmod", err)
-		}
-		xattrs, err := keptXattrs(e.parent.at(e.name))
-		if err != nil {
-			return err
-		}
-		for name, value := range xattrs {
-			MapXattr(name, value, r.UID, r.GID)
-			if err := unix.Lsetxattr(to.at(e.name), name, value, 0); err != nil {
-				return fmt.Errorf("set the attribute %.200q: %w", name, err)
-			}
-		}
-	}
-	return os.NewSyscallError("utimensat", unix.UtimesNanoAt(to.fd(), e.name, []unix.Timespec{e.stat.Atim, e.stat.Mtim}, unix.AT_SYMLINK_NOFOLLOW))
-}
-
-func clearXattrs(file string) error {
-	xattrs, err := keptXattrs(file)
-	for name := range xattrs {
-		err = cmp.Or(err, os.NewSyscallError("removexattr", unix.Lremovexattr(file, name)))
-	}
-	return err
 }
 
 // replace calls create, and again without what was in its way.

@@ -88,7 +88,7 @@ func (s *Store) Commit(ctx context.Context, c Commit, fill func(volume string) (
 	if err != nil {
 		return Image{}, err
 	}
-	if err := s.syncLayers(ctx, filesystem, []string{id}); err != nil {
+	if err := s.syncCommit(ctx, filesystem, id); err != nil {
 		return Image{}, fmt.Errorf("sync the layer: %w", err)
 	}
 	img, err := s.register(reference{text: key, key: key}, "sha256:"+id, c.record(id, size))

@@ -35,7 +35,7 @@ func UpperDir(volume string) string { return filepath.Join(volume, filepath.Base
 func (c Changes) CopyToContainer(ctx context.Context, root *os.File, id Identity) error {
 	between := func(vcap uint32) func(uint32) uint32 {
 		from, to := diskRanges(c.IDs, vcap), diskRanges(id.IDs, vcap)
-		return func(host uint32) uint32 { return hostID(to, diskID(from, host)) }
+		return func(host uint32) uint32 { return hostID(to, diskID(from, host), id.IDs.Block+idmap.Nobody) }
 	}
 	uid, gid := c.vcapOnDisk()
 	if _, err := c.replay(ctx, root, between(uid), between(gid)); err != nil {
@@ -159,13 +159,13 @@ func readOwnAccounts(root *os.File, path string) (accounts, error) {
 func procPath(file *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", file.Fd()) }
 
 // hostID and diskID go either way through a result of diskRanges.
-func hostID(ranges []syscall.SysProcIDMap, disk uint32) uint32 {
+func hostID(ranges []syscall.SysProcIDMap, disk, unmapped uint32) uint32 {
 	for _, r := range ranges {
 		if offset := int(disk) - r.ContainerID; offset >= 0 && offset < r.Size {
 			return uint32(r.HostID + offset)
 		}
 	}
-	return hostID(ranges, idmap.Nobody)
+	return unmapped
 }
 
 func diskID(ranges []syscall.SysProcIDMap, host uint32) uint32 {
