@@ -20,7 +20,7 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=$(WARDEN_TAGS)
 BUILD_PACKAGES := gcc libc6-dev
 RUN_PACKAGES := iptables e2fsprogs
 HARNESS_PACKAGES := $(RUN_PACKAGES) iproute2 util-linux busybox-static
-TEST_PACKAGES := $(HARNESS_PACKAGES) btrfs-progs conntrack curl default-jre-headless dnsmasq-base etcd-server ipset iputils-ping nftables procps rsync tmux umoci xfsprogs
+TEST_PACKAGES := $(HARNESS_PACKAGES) btrfs-progs conntrack crun curl default-jre-headless dnsmasq-base etcd-server ipset iputils-ping nftables podman procps rsync tmux umoci xfsprogs
 ROOTFS_PACKAGES := debootstrap debian-archive-keyring
 VM_PACKAGES := qemu-system-x86
 

@@ -17,25 +17,15 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-// commitCtl runs a command that must succeed, and returns its output.
-func commitCtl(t *testing.T, h *harness.Host, args ...string) string {
-	t.Helper()
-	result := h.Ctl(args...)
-	if result.Status != 0 {
-		t.Fatalf("%q: %v", args, result)
-	}
-	return result.Stdout
-}
-
 func TestCommitOnTheBuiltInRootfs(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t)
-	commitCtl(t, h, "create", "box", "-l", "of=box")
-	commitCtl(t, h, "run", "box", "echo mine >note")
-	commitCtl(t, h, "exec", "-u", "root", "box", "--", "sh", "-ec",
+	ctlOK(t, h, "create", "box", "-l", "of=box")
+	ctlOK(t, h, "run", "box", "echo mine >note")
+	ctlOK(t, h, "exec", "-u", "root", "box", "--", "sh", "-ec",
 		"printf '#!/bin/sh\necho tool' >/usr/bin/tool; chmod 755 /usr/bin/tool; rm /usr/bin/tac; mv /usr/share /usr/shared; echo 192.0.2.9 edited >>/etc/hosts")
-	copyExpect(t, commitCtl(t, h, "commit", "box", "team/box:latest", "-l", "stage=1"), "local:team/box\n")
-	commitCtl(t, h, "destroy", "box")
+	copyExpect(t, ctlOK(t, h, "commit", "box", "team/box:latest", "-l", "stage=1"), "local:team/box\n")
+	ctlOK(t, h, "destroy", "box")
 	h.Restart()
 
 	images := must(h.Client().ListImages(h.Context()))(t)
@@ -46,8 +36,8 @@ func TestCommitOnTheBuiltInRootfs(t *testing.T) {
 	c := h.Create(&proto.CreateRequest{Rootfs: new("local:team/box:latest")})
 	const probe = `tool; cat note; stat -c %U note; test -d /usr/shared/doc; ls -d /usr/bin/tac /usr/share 2>/dev/null; grep -c edited /etc/hosts; grep -c $(hostname) /etc/hosts`
 	copyExpect(t, c.Output(probe), "tool\nmine\nvcap\n0\n1\n")
-	commitCtl(t, h, "clone", c.Handle, "twin")
-	copyExpect(t, commitCtl(t, h, "run", "twin", probe), "tool\nmine\nvcap\n0\n1\n")
+	ctlOK(t, h, "clone", c.Handle, "twin")
+	copyExpect(t, ctlOK(t, h, "run", "twin", probe), "tool\nmine\nvcap\n0\n1\n")
 
 	file := harness.TempDir(t) + "/box.tar"
 	fleetRefuses(t, h.Ctl("image", "save", "local:team/box", file), "built-in rootfs")
@@ -69,14 +59,14 @@ func TestCommitInEveryState(t *testing.T) {
 	c.Output("mkdir m; for i in $(seq 300); do echo >m/$i; done")
 	for _, state := range []string{"active", "paused", "stopped"} {
 		if command := map[string]string{"paused": "pause", "stopped": "stop"}[state]; command != "" {
-			commitCtl(t, h, command, c.Handle)
+			ctlOK(t, h, command, c.Handle)
 		}
-		commitCtl(t, h, "clone", c.Handle, "clone")
-		commitCtl(t, h, "commit", c.Handle, "snap")
-		commitCtl(t, h, "create", "child", "--image", "local:snap")
+		ctlOK(t, h, "clone", c.Handle, "clone")
+		ctlOK(t, h, "commit", c.Handle, "snap")
+		ctlOK(t, h, "create", "child", "--image", "local:snap")
 		for _, handle := range []string{"clone", "child"} {
-			commitCtl(t, h, "run", handle, "ahead=$(($(wc -l <a) - $(wc -l <z))); test -s z -a $ahead -ge 0 -a $ahead -le 1 && rm a z")
-			commitCtl(t, h, "destroy", handle)
+			ctlOK(t, h, "run", handle, "ahead=$(($(wc -l <a) - $(wc -l <z))); test -s z -a $ahead -ge 0 -a $ahead -le 1 && rm a z")
+			ctlOK(t, h, "destroy", handle)
 		}
 		copyExpect(t, c.Info().GetState(), state)
 		if got := frozenGroups(h) > 0; got != (state == "paused") {
@@ -131,21 +121,21 @@ func TestCloneTakesSettingsAndIsIndependent(t *testing.T) {
 	h := harness.Start(t, onBusybox(t))
 	shared, written := harness.TempDir(t), harness.TempDir(t)
 	h.Sh(`echo shared >"$1/file"; echo written >"$2/file"`, shared, written)
-	commitCtl(t, h, "create", "a", "-m", "64M", "--disk", "50M", "--pids", "99", "-p", "8080", "-l", "team=blue", "-l", "tier=1",
+	ctlOK(t, h, "create", "a", "-m", "64M", "--disk", "50M", "--pids", "99", "-p", "8080", "-l", "team=blue", "-l", "tier=1",
 		"--grace_time", "777", "-v", shared+":/ro", "-v", written+":/rw:rw")
-	commitCtl(t, h, "net_out", "a", "--network", "192.0.2.0/24")
-	commitCtl(t, h, "run", "a", "echo first >file")
+	ctlOK(t, h, "net_out", "a", "--network", "192.0.2.0/24")
+	ctlOK(t, h, "run", "a", "echo first >file")
 
 	cloned := h.Ctl("clone", "a", "b", "-l", "tier=2")
 	if cloned.Status != 0 || !strings.Contains(cloned.Stderr, "/rw") || strings.Contains(cloned.Stderr, "/ro") {
 		t.Fatalf("want a warning of the writable mount alone, got %v", cloned)
 	}
-	commitCtl(t, h, "run", "a", "echo second >file")
-	commitCtl(t, h, "clone", "a", "c", "--clear_labels", "--clear_net_out", "--grace_time", "never", "-m", "32M", "-p", "80")
-	commitCtl(t, h, "destroy", "a")
+	ctlOK(t, h, "run", "a", "echo second >file")
+	ctlOK(t, h, "clone", "a", "c", "--clear_labels", "--clear_net_out", "--grace_time", "never", "-m", "32M", "-p", "80")
+	ctlOK(t, h, "destroy", "a")
 	h.Kill()
 	h.Start()
-	copyExpect(t, commitCtl(t, h, "run", "b", "cat file /ro/file; ls /rw; id -un"), "first\nshared\nvcap\n")
+	copyExpect(t, ctlOK(t, h, "run", "b", "cat file /ro/file; ls /rw; id -un"), "first\nshared\nvcap\n")
 	for handle, want := range map[string]string{
 		"b": "memory 64, disk 50, pids 99, grace 777, 1 rules, 0 ports, team=blue tier=2",
 		"c": "memory 32, disk 50, pids 99, grace 0, 0 rules, 1 ports,",
@@ -178,13 +168,15 @@ func TestCommitAndCloneRefusals(t *testing.T) {
 	fleetRefuses(t, h.Ctl("image", "save", "local:none", "/tmp/none.tar"), "not found")
 
 	c.Output("touch .wh.file")
-	commitCtl(t, h, "commit", "box", "odd")
+	ctlOK(t, h, "commit", "box", "odd")
 	fleetRefuses(t, h.Ctl("image", "save", "local:odd", "/tmp/odd.tar"), "/home/vcap/.wh.file")
 	fleetRefuses(t, h.Ctl("image", "push", "local:odd", "not a place"), "not a place to push to")
-	commitCtl(t, h, "image", "remove", "local:odd")
+	ctlOK(t, h, "image", "remove", "local:odd")
 
 	c.Output("mkdir -p " + strings.Repeat("d/", 600))
-	fleetRefuses(t, h.Ctl("commit", "box", "deep"), "nested more than 512 deep")
+	if _, err := c.Client.Commit(h.Context(), &proto.CommitRequest{Handle: &c.Handle, Name: new("deep")}); !errors.Is(err, client.ErrInvalid) {
+		t.Errorf("got %v, want a deep tree refused as invalid", err)
+	}
 	fleetRefuses(t, h.Ctl("clone", "box", "deep"), "nested more than 512 deep")
 	c.Output("rm -r d")
 
