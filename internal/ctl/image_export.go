@@ -93,7 +93,7 @@ func (s *session) onHostOfImage(ctx context.Context, reference string, use func(
 	}); err != nil {
 		return err
 	}
-	err := error(fault.Unavailable.New("no host of the fleet is up", "see: wardenctl fleet status"))
+	err := fault.Unavailable.New("no host of the fleet is up", "see: wardenctl fleet status")
 	for _, host := range hosts {
 		if err = use(host); newest > 0 || !errors.Is(err, client.ErrNotFound) {
 			break
