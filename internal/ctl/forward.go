@@ -102,9 +102,7 @@ func (s *session) forward(ctx context.Context, handle string, forwards []portFor
 	group, ctx := errgroup.WithContext(ctx)
 	var printing sync.Mutex
 	serve := func(near *net.TCPConn, port uint16) error {
-		defer func() { _ = near.Close() }()
-		defer context.AfterFunc(ctx, func() { _ = near.Close() })()
-		err := splice(ctx, host, handle, port, near, near, near.CloseWrite)
+		err := relay(ctx, host, handle, port, near)
 		if errors.Is(err, client.ErrUnknownHandle) || errors.Is(err, client.ErrUnsupported) {
 			return err
 		}
@@ -128,6 +126,13 @@ func (s *session) forward(ctx context.Context, handle string, forwards []portFor
 		})
 	}
 	return group.Wait()
+}
+
+// relay joins a connection to a container's port, and closes it at the end.
+func relay(ctx context.Context, host *client.Client, handle string, port uint16, near *net.TCPConn) error {
+	defer func() { _ = near.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = near.Close() })()
+	return splice(ctx, host, handle, port, near, near, near.CloseWrite)
 }
 
 func (s *session) printForward(local, handle string, port uint16) error {

@@ -129,7 +129,7 @@ that "exit" or Ctrl-D ends.`,
 		&cobra.Group{ID: groupServer, Title: "Server:"},
 	)
 	root.AddCommand(s.requestCommands(args)...)
-	root.AddCommand(s.restartCommand(), s.shellCommand(), s.psCommand(), s.topCommand(), s.cpCommand(), s.forwardCommand(), s.imageCommand(args), s.volumeCommand(args), s.doctorCommand())
+	root.AddCommand(s.restartCommand(), s.shellCommand(), s.psCommand(), s.topCommand(), s.cpCommand(), s.forwardCommand(), s.mcpCommand(args), s.imageCommand(args), s.volumeCommand(args), s.doctorCommand())
 	root.AddCommand(inGroup(groupContainers, s.appCommand()), inGroup(groupServer, s.fleetCommand()))
 	refuseUnknownNames(root, args)
 	return root
