@@ -114,6 +114,8 @@ func TestAKillDuringACopyThawsAndLeavesNothing(t *testing.T) {
 		copyExpect(t, c.Info().GetState(), "active")
 		copyExpect(t, imageFiles(h), "")
 	}
+	ctlOK(t, h, "commit", c.Handle, "whole")
+	copyExpect(t, h.Create(&proto.CreateRequest{Rootfs: new("local:whole")}).Output("ls m | wc -l"), "8000\n")
 }
 
 func TestCloneTakesSettingsAndIsIndependent(t *testing.T) {
@@ -167,7 +169,7 @@ func TestCommitAndCloneRefusals(t *testing.T) {
 	fleetRefuses(t, h.Ctl("image", "pull", "local:none"), "no source")
 	fleetRefuses(t, h.Ctl("image", "save", "local:none", "/tmp/none.tar"), "not found")
 
-	c.Output("touch .wh.file")
+	c.Output("touch .wh.file; mkdir 'not UTF-8 \xff'")
 	ctlOK(t, h, "commit", "box", "odd")
 	fleetRefuses(t, h.Ctl("image", "save", "local:odd", "/tmp/odd.tar"), "/home/vcap/.wh.file")
 	fleetRefuses(t, h.Ctl("image", "push", "local:odd", "not a place"), "not a place to push to")
