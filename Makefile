@@ -10,6 +10,7 @@ SEED ?= random
 MODULE := github.com/warden/warden
 LINT := .cache/bin/golangci-lint
 NFPM := .cache/bin/nfpm
+SDK := .cache/sdk/node_modules
 AS_ROOT := $(CURDIR)/scripts/as-root
 
 # Every target compiles with the same flags, so all share Go's build cache. The
@@ -20,7 +21,7 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=$(WARDEN_TAGS)
 BUILD_PACKAGES := gcc libc6-dev
 RUN_PACKAGES := iptables e2fsprogs
 HARNESS_PACKAGES := $(RUN_PACKAGES) iproute2 util-linux busybox-static
-TEST_PACKAGES := $(HARNESS_PACKAGES) btrfs-progs conntrack crun curl default-jre-headless dnsmasq-base etcd-server ipset iputils-ping nftables podman procps rsync tmux umoci xfsprogs
+TEST_PACKAGES := $(HARNESS_PACKAGES) btrfs-progs conntrack crun curl default-jre-headless dnsmasq-base etcd-server ipset iputils-ping nftables openssl podman procps python3 rsync sudo tmux umoci xfsprogs
 ROOTFS_PACKAGES := debootstrap debian-archive-keyring
 VM_PACKAGES := qemu-system-x86
 
@@ -31,7 +32,7 @@ export WARDEN_TEST_BIN := $(CURDIR)/bin
 export RAPID_SEED ?= 1
 export RAPID_NOFAILFILE := 1
 
-.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-power-cut demo fleet-demo chaos bench stage install deb clean
+.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-power-cut demo fleet-demo sandbox-demo chaos bench stage install deb clean
 .NOTPARALLEL:
 
 build:
@@ -80,6 +81,9 @@ demo: build
 fleet-demo: build
 	$(call tool,fleet-demo,etcd-server)
 
+sandbox-demo: build $(SDK)
+	$(call tool,sandbox-demo)
+
 chaos: export WARDEN_CHAOS_KILLS := $(KILLS)
 chaos: export WARDEN_CHAOS_SEED := $(SEED)
 chaos: build
@@ -109,7 +113,7 @@ packages:
 precompile: $(NFPM)
 	go list -race -export -deps -test ./... >/dev/null
 
-fixtures: .cache/images | .cache/debian
+fixtures: .cache/images $(SDK) | .cache/debian
 
 guest: .cache/vm/root.img
 
@@ -132,6 +136,12 @@ guest: .cache/vm/root.img
 	@scripts/need e2fsprogs
 	@mkdir -p $(@D)
 	scripts/as-root scripts/vm/image $(@D) .cache/debian
+
+# E2B's SDK needs a newer Node than Debian 12 has, so that is not installed here.
+$(SDK): $(addprefix examples/sandbox/,package.json package-lock.json .npmrc)
+	@command -v npm >/dev/null || { echo "Install Node 20.18 or later, with npm." >&2; exit 1; }
+	mkdir -p $(@D) && cp $^ $(@D)
+	npm ci --prefix $(@D) --no-audit --no-fund && touch $@
 
 $(LINT):
 	GOBIN='$(CURDIR)/$(@D)' go install -ldflags='-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

@@ -3,6 +3,7 @@ module github.com/warden/warden
 go 1.26.8
 
 require (
+	connectrpc.com/connect v1.21.1
 	github.com/bufbuild/protocompile v0.14.1
 	github.com/cilium/ebpf v0.17.3
 	github.com/coreos/go-iptables v0.8.0

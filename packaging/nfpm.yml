@@ -19,7 +19,8 @@ recommends:
   - dbus
 contents:
   - {src: .cache/stage/bin/*, dst: /usr/bin/}
-  - {src: .cache/stage/lib/systemd/system/warden.service, dst: /lib/systemd/system/warden.service}
+  - {src: .cache/stage/lib/systemd/system/*, dst: /lib/systemd/system/}
+  - {src: .cache/stage/lib/sysusers.d/*, dst: /usr/lib/sysusers.d/}
   - {src: .cache/stage/share/man, dst: /usr/share/man, type: tree}
   - {src: .cache/stage/share/doc/warden, dst: /usr/share/doc/warden, type: tree}
   - {src: .cache/stage/share/bash-completion/completions/*, dst: /usr/share/bash-completion/completions/}

@@ -25,7 +25,7 @@ var checkout = sync.OnceValue(func() string {
 	return start
 })
 
-// Binary returns the path of wardend, wardenctl or warden-init.
+// Binary returns the path of one of the programs in cmd/.
 func Binary(name string) string { return filepath.Join(os.TempDir(), "bin", name) }
 
 // installPrograms gives this run a copy of the programs, which all users can
