@@ -61,6 +61,9 @@ func (h hooks) start(launch func(ctx context.Context, id uint32) error) (uint32,
 	if err := h.c.require(active); err != nil {
 		return 0, err
 	}
+	if h.c.charge != nil {
+		h.c.machine.Jobs().LimitJobs(maxOwnersJobs)
+	}
 	id, err := h.c.host.provider.NextJobID()
 	if err != nil {
 		return 0, err

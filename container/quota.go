@@ -13,6 +13,9 @@ import (
 	"github.com/warden/warden/proto"
 )
 
+// maxOwnersJobs bounds the output that an owner's container keeps outside its disk limit.
+const maxOwnersJobs = 128
+
 // Quotas returns the ledger of the restricted socket's clients, or nil if there is none.
 func (h *Host) Quotas() *quota.Ledger { return h.quotas }
 
@@ -40,6 +43,21 @@ func (c *instance) admit(who owner.Owner, handle string, spec *createSpec) error
 	wanted[quota.Ports] = uint64(len(spec.ports))
 	c.charge = c.host.quotas.Open(who)
 	return c.charge.Raise(wanted)
+}
+
+// raiseCharge has the container's owner, if it has one, afford new settings.
+func (c *instance) raiseCharge(old, next depot.Settings) error {
+	// A lower limit deletes no file, so it must not free more of the quota than is unused.
+	if limit := next.Limits.Disk.BytesHard; c.charge != nil && limit != 0 && limit != old.Limits.Disk.BytesHard {
+		stats, err := c.machine.Stats()
+		if err != nil {
+			return err
+		}
+		if used := stats.Disk.GetBytesUsed(); used > limit {
+			return fault.WrongState.Of(fault.Container).New(fmt.Sprintf("the container holds %d bytes, which is more than a disk limit of %d", used, limit), "delete files first")
+		}
+	}
+	return c.charge.Raise(promised(next))
 }
 
 // promised returns what a container with these settings takes of its owner's quota.

@@ -25,7 +25,7 @@ func (c *instance) change(modify func(*depot.Settings)) error {
 	if err := c.machine.Check(old, next); err != nil {
 		return err
 	}
-	if err := c.charge.Raise(promised(next)); err != nil {
+	if err := c.raiseCharge(old, next); err != nil {
 		return err
 	}
 	defer func() { c.charge.Set(promised(c.snapshot().Settings)) }()

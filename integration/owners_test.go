@@ -137,6 +137,7 @@ func TestOwnersStayWithinTheirQuota(t *testing.T) {
 		{`w limit_disk web --byte_limit 0`, "this asks for no limit"},
 		{`w limit_pids web --max 2000`, "quota of pids"},
 		{`w exec web -- dd if=/dev/zero of=big bs=1M count=40 || echo full`, "full"},
+		{`w limit_disk web --byte_limit 1M`, "delete files first"},
 	} {
 		shAs(t, h, alice, `set -- $(w --json list | grep -o '"[0-9a-z]\{11\}"' | tr -d '"'); `+step[0], step[1])
 	}
@@ -145,6 +146,19 @@ func TestOwnersStayWithinTheirQuota(t *testing.T) {
 		t.Errorf("alice's capacity is %v, %v", capacity, err)
 	}
 	shAs(t, h, bob, `w create a; w create b`, "quota of containers: it is 1")
+
+	b := h.ClientAs(bob)
+	var jobs []uint32
+	for range 129 {
+		job, err := b.Exec(ctx, &proto.ExecRequest{Handle: new("a"), Argv: []string{"true"}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		jobs = append(jobs, job)
+	}
+	if _, err := b.Link(ctx, "a", jobs[0]); !errors.Is(err, client.ErrNoSuchJob) {
+		t.Errorf("the oldest of 129 unclaimed jobs: %v", err)
+	}
 
 	listed := h.ClientAs(54321)
 	if err := listed.Ping(ctx); err != nil {
@@ -190,7 +204,7 @@ func TestWardenctlFindsTheRestrictedSocket(t *testing.T) {
 func TestOwnersHaveVolumesOfTheirOwn(t *testing.T) {
 	t.Parallel()
 	h := startWithOwners(t, harness.Set("owners.limits.disk", "16M"), harness.Set("owners.quota", map[string]string{"disk": "64M", "volumes": "2"}))
-	shAs(t, h, alice, `w create a --mount data:/data; w exec a -- sh -c 'echo alice >/data/mine'; w volume list`, "data")
+	shAs(t, h, alice, `w create a --mount data:/data; w exec a -- sh -c 'echo alice >/data/mine'; w info a; w volume list`, "data")
 	shAs(t, h, bob, `echo "<$(w --json volume list | grep -c data)>"`, "<0>")
 	shAs(t, h, bob, `w volume remove data`, "no such volume: data")
 	shAs(t, h, bob, `w create b --mount data@uid1:/data`, "is not a volume's name")

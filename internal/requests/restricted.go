@@ -119,6 +119,7 @@ var replies = map[protoreflect.Name]fields{
 	"Entry":          onlyHandle,
 	"InfoResponse":   {Name: "groups", Hidden: "container_path"},
 	"Volume":         {Name: "name handles"},
+	"VolumeMount":    {Name: "name"},
 	"Details":        {Image: "rootfs"},
 	"Image":          {Image: "reference"},
 }

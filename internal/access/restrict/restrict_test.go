@@ -4,6 +4,7 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -69,6 +70,13 @@ func set(m protoreflect.Message, field protoreflect.FieldDescriptor) (inner prot
 	return inner
 }
 
+var nameField = regexp.MustCompile(`handles?$|^(name|groups|reference|rootfs)$`)
+
+func holdsName(field protoreflect.FieldDescriptor) bool {
+	// These two are the names of a feature and of a stream.
+	return nameField.MatchString(string(field.Name())) && field.FullName() != "warden.Feature.name" && field.FullName() != "warden.StreamResponse.name"
+}
+
 func TestEveryRequestAndFieldIsAllowedOrRefusedOnPurpose(t *testing.T) {
 	found := map[string]bool{}
 	passes := func(spec requests.Spec, path []protoreflect.FieldDescriptor) bool {
@@ -95,8 +103,8 @@ func TestEveryRequestAndFieldIsAllowedOrRefusedOnPurpose(t *testing.T) {
 				found[string(message.Name()+"."+field.Name())] = true
 			} else if field.Message() != nil {
 				try(spec, longer, field.Message())
-			} else if strings.Contains(string(field.Name()), "handle") && requests.RequestRule(field) != requests.Name {
-				t.Errorf("%s can name another owner's container", field.FullName())
+			} else if holdsName(field) && requests.RequestRule(field) == requests.Plain {
+				t.Errorf("%s can name what is another owner's", field.FullName())
 			}
 		}
 	}
@@ -118,13 +126,13 @@ func TestEveryRequestAndFieldIsAllowedOrRefusedOnPurpose(t *testing.T) {
 	}
 }
 
-func TestNoReplyShowsTheServersHandles(t *testing.T) {
+func TestNoReplyShowsTheServersNames(t *testing.T) {
 	var check func(protoreflect.MessageDescriptor)
 	check = func(message protoreflect.MessageDescriptor) {
 		for i := range message.Fields().Len() {
 			if field := message.Fields().Get(i); field.Message() != nil {
 				check(field.Message())
-			} else if strings.Contains(string(field.Name()), "handle") && requests.ReplyRule(field) != requests.Name {
+			} else if holdsName(field) && requests.ReplyRule(field) == requests.Plain {
 				t.Errorf("%s has no rule", field.FullName())
 			}
 		}

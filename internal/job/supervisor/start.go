@@ -110,7 +110,7 @@ func (s *Supervisor) admit(j *Job) error {
 			return err
 		}
 	}
-	if len(s.jobs) >= MaxJobs {
+	if limit := cmp.Or(s.maxJobs, MaxJobs); len(s.jobs) >= limit {
 		var oldest *Job
 		for _, other := range s.jobs {
 			if isClosed(other.done) && !other.Logged && (oldest == nil || other.id < oldest.id) {
@@ -118,13 +118,20 @@ func (s *Supervisor) admit(j *Job) error {
 			}
 		}
 		if oldest == nil {
-			return fault.Exhausted.Of(fault.Job).New(fmt.Sprintf("the container runs %d jobs, which is the most", MaxJobs), "wait for some to end")
+			return fault.Exhausted.Of(fault.Job).New(fmt.Sprintf("the container runs %d jobs, which is the most", limit), "wait for some to end")
 		}
 		delete(s.jobs, oldest.id)
 		s.cleanups.Go(oldest.remove)
 	}
 	s.jobs[j.id] = j
 	return nil
+}
+
+// LimitJobs lowers [MaxJobs] for the jobs that start from now on.
+func (s *Supervisor) LimitJobs(most int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.maxJobs = most
 }
 
 func (j *Job) launch(ctx context.Context, request initwire.Message, body []byte) error {

@@ -106,6 +106,7 @@ type Supervisor struct {
 	// mu guards the rest, and the marked fields of each Job.
 	mu       sync.Mutex
 	jobs     map[uint32]*Job
+	maxJobs  int
 	calls    map[uint32]func(syscall.Errno) // by sequence number
 	lastCall uint32
 	released []uint32 // ended jobs that init has yet to hear it may drop
