@@ -29,7 +29,7 @@ func netTransfer(t *testing.T, from, to net.Conn, size int64) time.Duration {
 	return elapsed
 }
 
-func netWantBandwidth(t *testing.T, c netTenant, rate, burst uint64) {
+func netWantBandwidth(t *testing.T, c netContainer, rate, burst uint64) {
 	t.Helper()
 	s := c.Info().GetBandwidthStat()
 	if s.GetInRate() != rate || s.GetOutRate() != rate || s.GetInBurst() != burst || s.GetOutBurst() != burst {
@@ -37,7 +37,7 @@ func netWantBandwidth(t *testing.T, c netTenant, rate, burst uint64) {
 	}
 }
 
-func (c netTenant) limitBandwidth(rate, burst uint64) {
+func (c netContainer) limitBandwidth(rate, burst uint64) {
 	c.t.Helper()
 	reply, err := c.Client.LimitBandwidth(c.t.Context(), c.Handle, rate, burst)
 	mustDo(c.t, err)

@@ -74,7 +74,7 @@ func (d *dnsmasq) setHosts(hosts string) {
 }
 
 // namesAsk sends one query from a container to its resolver.
-func namesAsk(t *testing.T, c netTenant, network, name string, kind uint16) *dns.Msg {
+func namesAsk(t *testing.T, c netContainer, network, name string, kind uint16) *dns.Msg {
 	t.Helper()
 	conn := &dns.Conn{Conn: netDial(t, c, network, c.gateway+":53")}
 	defer conn.Close()
@@ -84,7 +84,7 @@ func namesAsk(t *testing.T, c netTenant, network, name string, kind uint16) *dns
 }
 
 // namesLookup returns the sorted addresses that Go's resolver finds from inside a container.
-func namesLookup(c netTenant, name string) string {
+func namesLookup(c netContainer, name string) string {
 	resolver := net.Resolver{PreferGo: true, Dial: func(_ context.Context, network, _ string) (net.Conn, error) {
 		return netTryDial(c, network, c.gateway+":53")
 	}}
@@ -100,7 +100,7 @@ func namesLookup(c netTenant, name string) string {
 
 const namesNotFound = "not found"
 
-func namesExpect(t *testing.T, c netTenant, name, want string) {
+func namesExpect(t *testing.T, c netContainer, name, want string) {
 	t.Helper()
 	if got := namesLookup(c, name); got != want {
 		t.Errorf("%s looks up %s: %s, want %s", c.Handle, name, got, want)

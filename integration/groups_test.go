@@ -23,7 +23,7 @@ import (
 )
 
 // groupMember makes a container that answers on port 7.
-func groupMember(t *testing.T, h *harness.Host, handle string, groups ...string) netTenant {
+func groupMember(t *testing.T, h *harness.Host, handle string, groups ...string) netContainer {
 	t.Helper()
 	c := netCreate(t, h, &proto.CreateRequest{Handle: &handle, Groups: groups, NeverReap: new(true)})
 	netServe(t, c, handle, ":7")
@@ -199,7 +199,7 @@ func TestGroups(t *testing.T) {
 func TestLookupsGoOnWhileTheResolverIsReplaced(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t, onBusybox(t))
-	var members []netTenant
+	var members []netContainer
 	for n := range 8 {
 		members = append(members, netCreate(t, h, &proto.CreateRequest{Handle: new(fmt.Sprint("m", n)), Groups: []string{"shop"}, NeverReap: new(true)}))
 	}

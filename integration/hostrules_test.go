@@ -116,7 +116,7 @@ func TestHostRules(t *testing.T) {
 	}
 	upstream := startDnsmasq(t, host, records, "--log-queries", "--cname=alias.test,a.cdn.test")
 	host.Start()
-	allow := func(t *testing.T, names ...string) netTenant {
+	allow := func(t *testing.T, names ...string) netContainer {
 		c := netCreate(t, host.For(t), nil)
 		for _, name := range names {
 			hostsCtl(t, host, "net_out", c.Handle, "--host", name, "--port", "80")

@@ -31,7 +31,7 @@ func netDatagram(from, to, text string) []byte {
 
 // send puts a packet on the container's link. No job has the privilege to, so
 // this tries the guard that stands behind the missing capabilities.
-func (c netTenant) send(h *harness.Host, etherType uint16, packet []byte) {
+func (c netContainer) send(h *harness.Host, etherType uint16, packet []byte) {
 	c.t.Helper()
 	to := unix.SockaddrLinklayer{Protocol: binary.NativeEndian.Uint16(binary.BigEndian.AppendUint16(nil, etherType)), Halen: 6}
 	mustDo(c.t, h.Do(func() error {

@@ -70,7 +70,7 @@ func TestNetInCapturesNoOutboundTraffic(t *testing.T) {
 func TestNetInPortPool(t *testing.T) {
 	h := harness.Start(t, harness.Set("port.pool_start_port", 62000), harness.Set("port.pool_size", 5))
 	a, b := netCreate(t, h, nil), netCreate(t, h, nil)
-	take := func(c netTenant, want uint32) {
+	take := func(c netContainer, want uint32) {
 		t.Helper()
 		if got := c.mapPort(netTCP, 0, 80); got != want {
 			t.Fatalf("got port %d, want %d", got, want)

@@ -56,7 +56,7 @@ func TestNetOutOpensWhatItNames(t *testing.T) {
 		open := "remote sees " + h.IP // masqueraded
 		netAcrossRestarts(t, h, func() {
 			for _, test := range []struct {
-				from        netTenant
+				from        netContainer
 				network, ip string
 				port        uint32
 				want        string
@@ -111,7 +111,7 @@ func netRules(h *harness.Host) string {
 }
 
 // netPing reports whether a job's ping is answered. One that is not must be rejected.
-func netPing(t *testing.T, c netTenant, arguments string) bool {
+func netPing(t *testing.T, c netContainer, arguments string) bool {
 	t.Helper()
 	r := c.Run(fmt.Sprintf("ping -n -c 1 -w %.0f %s", harness.Patience().Seconds(), arguments))
 	if r.Status != 0 && !strings.Contains(r.Stdout, "Unreachable") {

@@ -12,7 +12,7 @@ import (
 )
 
 // netExpectRules compares Info's rules, each written as its values.
-func netExpectRules(t *testing.T, c netTenant, want ...string) {
+func netExpectRules(t *testing.T, c netContainer, want ...string) {
 	t.Helper()
 	var got []string
 	for _, r := range c.Info().GetNetOut() {

@@ -21,37 +21,37 @@ import (
 // netPlace is a network namespace: a host, the outside or a container.
 type netPlace interface{ Do(func() error) error }
 
-// netTenant is a container in whose network namespace the test opens sockets.
-type netTenant struct {
+// netContainer is a container in whose network namespace the test opens sockets.
+type netContainer struct {
 	*harness.Container
 	t               *testing.T
 	id, ip, gateway string
 	pid             int
 }
 
-func netCreate(t *testing.T, h *harness.Host, request *proto.CreateRequest) netTenant {
+func netCreate(t *testing.T, h *harness.Host, request *proto.CreateRequest) netContainer {
 	t.Helper()
-	return netTenantOf(t, h, h.Create(request))
+	return netContainerOf(t, h, h.Create(request))
 }
 
-func netTenantOf(t *testing.T, h *harness.Host, c *harness.Container) netTenant {
+func netContainerOf(t *testing.T, h *harness.Host, c *harness.Container) netContainer {
 	t.Helper()
 	info := c.Info()
-	tenant := netTenant{Container: c, t: t, id: filepath.Base(info.GetContainerPath()), ip: info.GetContainerIp(), gateway: info.GetHostIp()}
-	for _, tenant.pid = range h.Procs() {
-		if devices, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", tenant.pid)); strings.Contains(string(devices), tenant.device()) {
-			return tenant
+	found := netContainer{Container: c, t: t, id: filepath.Base(info.GetContainerPath()), ip: info.GetContainerIp(), gateway: info.GetHostIp()}
+	for _, found.pid = range h.Procs() {
+		if devices, _ := os.ReadFile(fmt.Sprintf("/proc/%d/net/dev", found.pid)); strings.Contains(string(devices), found.device()) {
+			return found
 		}
 	}
-	t.Fatalf("no process has the interface %s", tenant.device())
-	return tenant
+	t.Fatalf("no process has the interface %s", found.device())
+	return found
 }
 
-func (c netTenant) hostDevice() string { return "w-" + c.id + "-0" }
-func (c netTenant) device() string     { return "w-" + c.id + "-1" }
+func (c netContainer) hostDevice() string { return "w-" + c.id + "-0" }
+func (c netContainer) device() string     { return "w-" + c.id + "-1" }
 
 // Do calls f in the container's network namespace, with the test's privileges.
-func (c netTenant) Do(f func() error) error {
+func (c netContainer) Do(f func() error) error {
 	inside, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", c.pid))
 	if err != nil {
 		return err
@@ -69,7 +69,7 @@ func (c netTenant) Do(f func() error) error {
 }
 
 // mapPort requires a NetIn to succeed and returns its host port.
-func (c netTenant) mapPort(protocol proto.PortMapping_Protocol, host, container uint32) uint32 {
+func (c netContainer) mapPort(protocol proto.PortMapping_Protocol, host, container uint32) uint32 {
 	c.t.Helper()
 	request := &proto.NetInRequest{Handle: &c.Handle, ContainerPort: &container, Protocol: &protocol}
 	if host != 0 {
@@ -81,7 +81,7 @@ func (c netTenant) mapPort(protocol proto.PortMapping_Protocol, host, container 
 }
 
 // open requires a NetOut to succeed.
-func (c netTenant) open(request *proto.NetOutRequest) {
+func (c netContainer) open(request *proto.NetOutRequest) {
 	c.t.Helper()
 	request.Handle = &c.Handle
 	mustDo(c.t, c.Client.NetOut(c.t.Context(), request))

@@ -34,10 +34,10 @@ func netCtlRefuses(t *testing.T, h *harness.Host, command, cause string) {
 }
 
 // netCreateWith makes a container with flags of wardenctl create.
-func netCreateWith(t *testing.T, h *harness.Host, handle, flags string) netTenant {
+func netCreateWith(t *testing.T, h *harness.Host, handle, flags string) netContainer {
 	t.Helper()
 	netCtl(t, h, "create "+handle+" "+flags)
-	return netTenantOf(t, h, h.Container(handle))
+	return netContainerOf(t, h, h.Container(handle))
 }
 
 func netExpectBoth(t *testing.T, from netPlace, address, want string) {

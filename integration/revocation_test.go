@@ -13,9 +13,9 @@ func TestARuleEndsWithTheContainerThatItNames(t *testing.T) {
 	netOnEachBackend(t, func(t *testing.T, h *harness.Host) {
 		c := netCreateWith(t, h, "c", "")
 		netCtl(t, h, "net_out c --network "+harness.RemoteIP)
-		for name, end := range map[string]func(netTenant){
-			"destroyed": netTenant.Destroy,
-			"destroyed just before a crash": func(db netTenant) {
+		for name, end := range map[string]func(netContainer){
+			"destroyed": netContainer.Destroy,
+			"destroyed just before a crash": func(db netContainer) {
 				undo := h.Shim("iptables-restore", "exit 1")
 				db.Destroy()
 				h.Kill()

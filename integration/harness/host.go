@@ -145,7 +145,7 @@ func (h *Host) makeNamespaces() error {
 	); err != nil {
 		return err
 	}
-	return onSpareThread(func() (err error) {
+	return onDisposableThread(func() (err error) {
 		if h.net, err = unshareNetwork(); err != nil {
 			return err
 		}

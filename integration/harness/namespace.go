@@ -26,9 +26,9 @@ type Namespace struct {
 	env []string // added to the test's own
 }
 
-// onSpareThread runs f on a thread that ends with it, so f may change the
+// onDisposableThread runs f on a thread that ends with it, so f may change the
 // thread's namespaces and cgroups.
-func onSpareThread(f func() error) error {
+func onDisposableThread(f func() error) error {
 	result := make(chan error, 1)
 	go func() {
 		err := errors.New("the function ended its goroutine")
@@ -40,7 +40,7 @@ func onSpareThread(f func() error) error {
 		}
 		// The main thread never ends, and /proc/self describes it.
 		defer runtime.UnlockOSThread()
-		err = onSpareThread(f)
+		err = onDisposableThread(f)
 	}()
 	return <-result
 }
@@ -55,7 +55,7 @@ func (n *Namespace) Context() context.Context { return n.ctx }
 // Do calls f on a thread in n. Sockets, files and processes that f makes belong
 // to n; goroutines that it starts do not.
 func (n *Namespace) Do(f func() error) error {
-	return onSpareThread(func() error {
+	return onDisposableThread(func() error {
 		if err := unix.Setns(int(n.net.Fd()), unix.CLONE_NEWNET); err != nil {
 			return fmt.Errorf("enter network namespace: %w", err)
 		}

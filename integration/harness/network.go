@@ -51,7 +51,7 @@ func newLAN(t TB) *lan {
 		cancel()
 		_ = l.outside.net.Close()
 	})
-	must(t, onSpareThread(func() (err error) {
+	must(t, onDisposableThread(func() (err error) {
 		if l.outside.net, err = unshareNetwork(); err != nil {
 			return err
 		}

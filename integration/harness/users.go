@@ -24,7 +24,7 @@ func (m *machine) RestrictedSocket() string {
 
 // DialAs connects to the restricted socket as a process with that uid would.
 func (h *Host) DialAs(uid uint32) (conn net.Conn, err error) {
-	err = onSpareThread(func() (err error) {
+	err = onDisposableThread(func() (err error) {
 		// The raw call changes this thread alone.
 		if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, ^uintptr(0), uintptr(uid), ^uintptr(0)); errno != 0 {
 			return errno
