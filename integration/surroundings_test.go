@@ -42,6 +42,9 @@ func TestSurroundingsWarnOfNoNameServer(t *testing.T) {
 	if n := strings.Count(h.Log(), "containers have no name server"); n != 1 {
 		t.Errorf("the log has %d warnings, want 1", n)
 	}
+	ctlSays(t, h, "w doctor --config "+h.ConfigFile()+" | grep -A1 ' dns '", `warn +dns +containers get no name server.*fix: set network.dns_servers.*`)
+	h.Configure(harness.Set("network.dns_servers", []string{"127.0.0.1", harness.OutsideIP}))
+	ctlSays(t, h, "w doctor --config "+h.ConfigFile()+" | grep ' dns '", `ok +dns +containers ask `+harness.OutsideIP+`\n`)
 }
 
 func TestSurroundingsFollowTheHostsPackages(t *testing.T) {

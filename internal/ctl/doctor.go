@@ -26,7 +26,7 @@ It changes nothing and needs no server. The status is 1 if a check fails.`,
 		Args:              cobra.NoArgs,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	path := cmd.Flags().String("config", "", "the server's config `FILE`, for its depot, quota setting and socket")
+	path := cmd.Flags().String("config", "", "the server's config `FILE`, for its depot, quota setting, name servers and socket")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		cfg, _, err := config.Load(*path)
 		if err != nil {
@@ -35,7 +35,7 @@ It changes nothing and needs no server. The status is 1 if a check fails.`,
 		if *path != "" && !cmd.Flags().Changed("socket") {
 			s.socket = cfg.Server.Socket
 		}
-		findings := doctor.ThisHost(cfg.Server.Depot, cfg.Server.DiskQuota).Examine(cmd.Context())
+		findings := doctor.ThisHost(cfg).Examine(cmd.Context())
 		findings = append(findings, s.examineServer(cmd.Context()))
 		if err := s.printFindings(findings); err != nil {
 			return err

@@ -6,13 +6,16 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/net/firewall"
+	"github.com/warden/warden/internal/storage/rootfs"
 )
 
 // A Status grades a finding.
@@ -47,18 +50,29 @@ type Host struct {
 	Run func(ctx context.Context, program string, args ...string) (string, error)
 	// CheckNFTables returns what keeps a server from using the nft back end.
 	CheckNFTables func() error
-	IsRoot        bool
+	// NameServers returns those that a new container would get.
+	NameServers func() ([]netip.Addr, error)
+	IsRoot      bool
 	// Depot is an absolute path without links. Quota says that disk limits are enabled.
 	Depot string
 	Quota bool
 }
 
-// ThisHost returns the host that the program runs on.
-func ThisHost(depot string, quota bool) Host {
+// ThisHost returns the host that the program runs on, as a server with the given
+// configuration would use it.
+func ThisHost(cfg *config.Config) Host {
+	depot := cfg.Server.Depot
 	if resolved, err := filepath.EvalSymlinks(depot); err == nil {
 		depot = resolved
 	}
-	return Host{Files: os.DirFS("/"), Run: run, CheckNFTables: firewall.CheckNFTables, IsRoot: os.Geteuid() == 0, Depot: depot, Quota: quota}
+	nameServers := func() ([]netip.Addr, error) {
+		conf, _, err := rootfs.ResolvConf(cfg.Network.DNS)
+		return rootfs.NameServers(conf), err
+	}
+	return Host{
+		Files: os.DirFS("/"), Run: run, CheckNFTables: firewall.CheckNFTables, NameServers: nameServers,
+		IsRoot: os.Geteuid() == 0, Depot: depot, Quota: cfg.Server.DiskQuota,
+	}
 }
 
 func run(ctx context.Context, program string, args ...string) (string, error) {
@@ -90,6 +104,7 @@ func (h Host) Examine(ctx context.Context) []Finding {
 		named("cgroups", h.cgroups()),
 		named("iptables", h.iptables(ctx)),
 		named("forwarding", h.forwarding()),
+		named("dns", h.dns()),
 		named("depot", h.depot()),
 		named("quotas", h.quotas(ctx)),
 	}

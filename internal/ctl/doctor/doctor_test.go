@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/netip"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -18,6 +20,19 @@ const rootMount = "1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
 // absent stands for the content of a file, or the output of a program, that is not there.
 const absent = "\x00"
 
+// moduleList returns a modules.dep that has all that Warden uses, but for the
+// given modules and the two that the healthy host has in other ways.
+func moduleList(without ...string) string {
+	list := "fs/overlay.ko.xz:\n"
+	for name := range strings.FieldsSeq(`sch_ingress sch_tbf xfrm_user nf_conntrack_netlink nf_nat xt_mark xt_conntrack xt_addrtype
+		xt_iprange xt_tcpudp xt_nat xt_MASQUERADE ipt_REJECT ip_set_hash_ip ip_set_hash_ipport xt_set xt_REDIRECT xt_LOG nf_log_syslog xt_u32`) {
+		if !slices.Contains(without, name) {
+			list += "net/" + name + ".ko:\n"
+		}
+	}
+	return list
+}
+
 // examine checks a healthy host with some files, or programs, changed.
 func examine(t *testing.T, changes map[string]string) []doctor.Finding {
 	files := fstest.MapFS{}
@@ -30,7 +45,7 @@ func examine(t *testing.T, changes map[string]string) []doctor.Finding {
 		"sys/fs/cgroup/cgroup.controllers": "cpuset cpu memory pids\n",
 		"sys/module/veth/refcnt":           "",
 		"dev/loop-control":                 "",
-		"lib/modules/6.1.0-30/modules.dep": "fs/overlay.ko.xz:\nnet/sch_ingress.ko:\nnet/sch_tbf.ko:\nnet/nf_nat.ko:\nnet/xt_mark.ko:\nnet/xfrm_user.ko:\nnet/nf_conntrack_netlink.ko:\n",
+		"lib/modules/6.1.0-30/modules.dep": moduleList(),
 
 		"lib/modules/6.1.0-30/modules.builtin": "net/cls_bpf.ko\n",
 	}, changes} {
@@ -60,12 +75,21 @@ func examine(t *testing.T, changes map[string]string) []doctor.Finding {
 		}
 		return nil
 	}
-	return doctor.Host{Files: files, Run: run, CheckNFTables: checkNFTables, IsRoot: true, Depot: "/var/lib/warden", Quota: true}.Examine(t.Context())
+	nameServers := func() ([]netip.Addr, error) {
+		if changes["dns"] == absent {
+			return nil, nil
+		}
+		return []netip.Addr{netip.MustParseAddr("192.0.2.53")}, nil
+	}
+	return doctor.Host{
+		Files: files, Run: run, CheckNFTables: checkNFTables, NameServers: nameServers, IsRoot: true, Depot: "/var/lib/warden", Quota: true,
+	}.Examine(t.Context())
 }
 
 func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 	type changes = map[string]string
 	const mounts, v2 = "proc/self/mountinfo", "sys/fs/cgroup/cgroup.controllers"
+	const modules = "lib/modules/6.1.0-30/modules.dep"
 	v1 := func(controllers string) string {
 		return rootMount + "2 1 0:9 / /sys/fs/cgroup/x rw - cgroup cgroup rw," + controllers + "\n"
 	}
@@ -78,6 +102,10 @@ func TestEachFaultIsFoundAndHasAFix(t *testing.T) {
 		{changes{"proc/sys/user/max_user_namespaces": "0\n"}, "fail namespaces user namespaces are turned off"},
 		{changes{"proc/self/status": ""}, "fail namespaces the kernel has no seccomp"},
 		{changes{"sys/module/veth/refcnt": absent}, "fail modules the kernel lacks veth"},
+		{changes{modules: moduleList("xt_iprange", "xt_set")}, "fail modules the kernel lacks xt_iprange"},
+		{changes{modules: moduleList("ip_set_hash_ip", "xt_set", "xt_REDIRECT")}, "warn modules the kernel lacks ip_set_hash_ip, xt_set, xt_REDIRECT for --internet"},
+		{changes{modules: moduleList("xt_LOG", "xt_u32")}, "warn modules the kernel lacks xt_LOG for net_out --log; xt_u32 for"},
+		{changes{"dns": absent}, "warn dns containers get no name server"},
 		{changes{v2: "cpu pids"}, "fail cgroups cgroup v2 lacks memory"},
 		{changes{v2: absent}, "fail cgroups no cgroups are mounted"},
 		{changes{v2: absent, mounts: v1("cpu,cpuacct,memory,pids,devices,freezer")}, ""},

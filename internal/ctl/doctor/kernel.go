@@ -1,14 +1,9 @@
 package doctor
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"os/exec"
 	"slices"
 	"strings"
-
-	"github.com/warden/warden/internal/fault"
 )
 
 func (h Host) user() Finding {
@@ -51,31 +46,6 @@ func (h Host) namespaces() Finding {
 	return ok("%s; seccomp", strings.Join(kinds, ", "))
 }
 
-// hasModule reports whether a module is loaded, built in or can be loaded.
-func (h Host) hasModule(name string) bool {
-	dir := "/lib/modules/" + h.release()
-	return h.exists("/sys/module/"+name) || strings.Contains(h.read(dir+"/modules.builtin")+h.read(dir+"/modules.dep"), "/"+name+".ko")
-}
-
-func (h Host) hasFilesystem(name string) bool {
-	return slices.Contains(strings.Fields(h.read("/proc/filesystems")), name) || h.hasModule(name)
-}
-
-func (h Host) modules() Finding {
-	const fix = "install all the modules of the running kernel (on Ubuntu, linux-modules-extra), or reboot into a kernel that has its own"
-	if !h.hasFilesystem("overlay") {
-		return fail("the kernel has no overlay filesystem", fix)
-	}
-	if !h.exists("/lib/modules/" + h.release() + "/modules.dep") {
-		return ok("overlay; the kernel has no list of modules to check for the rest")
-	}
-	needed := []string{"veth", "sch_ingress", "cls_bpf", "sch_tbf", "nf_conntrack_netlink", "nf_nat", "xt_mark", "xfrm_user"}
-	if missing := slices.DeleteFunc(slices.Clone(needed), h.hasModule); len(missing) > 0 {
-		return fail("the kernel lacks "+strings.Join(missing, ", "), fix)
-	}
-	return ok("overlay, %s", strings.Join(needed, ", "))
-}
-
 func (h Host) cgroups() Finding {
 	version, needed := "v2", []string{"cpu", "memory", "pids"}
 	have := strings.Fields(h.read("/sys/fs/cgroup/cgroup.controllers"))
@@ -96,43 +66,4 @@ func (h Host) cgroups() Finding {
 			"take cgroup_disable off the kernel's command line, or add cgroup_enable="+missing[0])
 	}
 	return ok("%s with %s", version, strings.Join(needed, ", "))
-}
-
-func (h Host) iptables(ctx context.Context) Finding {
-	var version string
-	for _, program := range []string{"iptables-restore", "iptables-save", "iptables"} {
-		output, err := h.Run(ctx, program, "--version")
-		if errors.Is(err, exec.ErrNotFound) {
-			return fail(program+" is not installed", "apt-get install iptables")
-		} else if err != nil {
-			return fail(fmt.Sprintf("%s: %v: %s", program, err, output), "reinstall the iptables package")
-		}
-		version = output
-	}
-	switch {
-	case !h.IsRoot:
-	case strings.Contains(version, "nf_tables"):
-		// iptables cannot list a chain with native rules, which the server copes with.
-		if err := h.CheckNFTables(); err != nil {
-			return fail(err.Error(), fault.Advice(err))
-		}
-	default:
-		if output, err := h.Run(ctx, "iptables", "-w", "5", "-t", "nat", "-S", "OUTPUT"); err != nil {
-			return fail("cannot read the nat table: "+output, "load the kernel's NAT modules, or pick the other back end with update-alternatives --config iptables")
-		}
-	}
-	return ok("%s", version)
-}
-
-func (h Host) forwarding() Finding {
-	switch h.read("/proc/sys/net/ipv4/ip_forward") {
-	case "1":
-		return ok("on; the host routes whatever its firewall allows")
-	case "0":
-		if m := h.mountOf("/proc/sys/net/ipv4/ip_forward"); hasOption(m.Options, "ro") {
-			return fail("off, and /proc/sys is read-only", "mount /proc/sys writable")
-		}
-		return ok("off; wardend forwards its containers' traffic and no other")
-	}
-	return fail("the kernel has no IPv4 forwarding", "boot a kernel with IPv4")
 }
