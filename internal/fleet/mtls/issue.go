@@ -56,7 +56,7 @@ func Issue(dir, caDir string, addresses []string) (Issued, error) {
 		ca, err = sign(caTemplate(), nil)
 	}
 	if err != nil {
-		return Issued{}, fmt.Errorf("the CA in %s: %w", caDir, err)
+		return Issued{}, unusable(err).Errorf("the CA in %s: %w", caDir, err)
 	}
 	if trusted, err := os.ReadFile(filepath.Join(dir, caFile)); err == nil && !holds(trusted, ca) {
 		return Issued{}, fault.Invalid.New(fmt.Sprintf("%s holds certificates of a CA whose key is not in %s", dir, caDir),

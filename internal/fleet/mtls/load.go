@@ -5,7 +5,8 @@ package mtls
 import (
 	"crypto/tls"
 	"crypto/x509"
-	"fmt"
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 
@@ -34,17 +35,29 @@ func Load(dir string) (*Identity, error) {
 	caPath := filepath.Join(dir, caFile)
 	text, err := os.ReadFile(caPath)
 	if err != nil {
-		return nil, fault.Advise(fmt.Errorf("read the fleet's CA: %w", err), makeThem)
+		return nil, fault.Advise(unusable(err).Errorf("read the fleet's CA: %w", err), makeThem)
 	}
 	ca := x509.NewCertPool()
 	if !ca.AppendCertsFromPEM(text) {
-		return nil, fault.Invalid.New(caPath+" holds no PEM certificate", makeThem)
+		return nil, fault.Invalid.Of(fault.File).New(caPath+" holds no PEM certificate", makeThem)
 	}
 	pair, err := tls.LoadX509KeyPair(filepath.Join(dir, certFile), filepath.Join(dir, keyFile))
 	if err != nil {
-		return nil, fault.Advise(fmt.Errorf("load %s and %s from %s: %w", certFile, keyFile, dir, err), makeThem)
+		return nil, fault.Advise(unusable(err).Errorf("load %s and %s from %s: %w", certFile, keyFile, dir, err), makeThem)
 	}
 	return &Identity{dir, pair, ca}, nil
+}
+
+// unusable classifies a failure to use a certificate or a key. These files are
+// the operator's to put right, so no such failure is internal.
+func unusable(err error) fault.Class {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fault.NotFound.Of(fault.File)
+	case errors.Is(err, fs.ErrPermission):
+		return fault.Denied.Of(fault.File)
+	}
+	return fault.Invalid.Of(fault.File)
 }
 
 // Client returns the configuration for connections to hosts and to etcd.
@@ -78,5 +91,5 @@ func (id *Identity) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fault.Advise(fmt.Errorf("%s: %w", filepath.Join(id.dir, certFile), err), makeThem)
+	return fault.Advise(unusable(err).Errorf("%s: %w", filepath.Join(id.dir, certFile), err), makeThem)
 }

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/testing/testhost"
 )
 
@@ -74,12 +75,50 @@ func TestIssueRefusesBadInput(t *testing.T) {
 	}
 }
 
+func TestUnusableCertificatesHaveAKind(t *testing.T) {
+	base := t.TempDir()
+	issue(t, base+"/foreign", "", "127.0.0.1")
+	replace := func(path string) error { return os.Link(filepath.Join(base, "foreign", filepath.Base(path)), path) }
+	garble := func(path string) error { return os.WriteFile(path, []byte("text"), 0o600) }
+	leaveOut := func(string) error { return nil }
+	for name, c := range map[string]struct {
+		file  string
+		write func(path string) error
+		want  fault.Kind
+	}{
+		"no CA":        {"tls/ca.pem", leaveOut, fault.NotFound},
+		"no key":       {"tls/key.pem", leaveOut, fault.NotFound},
+		"another CA":   {"tls/ca.pem", replace, fault.Invalid},
+		"another key":  {"tls/key.pem", replace, fault.Invalid},
+		"a bad CA":     {"tls/ca.pem", garble, fault.Invalid},
+		"a bad cert":   {"tls/cert.pem", garble, fault.Invalid},
+		"a bad CA key": {"tls.ca/ca-key.pem", garble, fault.Invalid},
+	} {
+		dir := filepath.Join(base, name, "tls")
+		issue(t, dir, "", "127.0.0.1")
+		path := filepath.Join(base, name, c.file)
+		if err := errors.Join(os.Remove(path), c.write(path)); err != nil {
+			t.Fatal(err)
+		}
+		id, err := Load(dir)
+		if err == nil {
+			err = id.Verify()
+		}
+		if err == nil {
+			_, err = Issue(dir, "", nil)
+		}
+		if got := fault.ClassOf(err); got != c.want.Of(fault.File) {
+			t.Errorf("%s: %v is %v, want %s", name, err, got, c.want)
+		}
+	}
+}
+
 func TestListenerYieldsOnlyTheFleet(t *testing.T) {
 	base, log := t.TempDir(), slog.New(slog.DiscardHandler)
 	host := issue(t, base+"/host", "", "127.0.0.1")
 	for _, address := range []string{":0", "0.0.0.0:0", "127.0.0.2:0"} {
-		if _, err := host.Listen(address, log); err == nil {
-			t.Errorf("listening on %s succeeded", address)
+		if _, err := host.Listen(address, log); !errors.Is(err, fault.Invalid) {
+			t.Errorf("listening on %s gave %v", address, err)
 		}
 	}
 	l, err := host.Listen("127.0.0.1:0", log)
