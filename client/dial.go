@@ -28,6 +28,12 @@ func (c *Client) Dial(ctx context.Context, handle string, port uint16) (net.Conn
 		c.discard(x.conn)
 		return nil, ctx.Err()
 	}
+	if socket, ok := x.conn.socket.(interface{ AllowStalls() error }); ok { // as those of a fleet are
+		if err := socket.AllowStalls(); err != nil {
+			c.discard(x.conn)
+			return nil, err
+		}
+	}
 	return &tunnel{Conn: x.conn.socket, client: c, conn: x.conn}, nil
 }
 

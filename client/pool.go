@@ -2,11 +2,13 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"sync"
 
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -149,5 +151,8 @@ func (c *Client) explain(ctx context.Context, class, err error) error {
 	if cause := c.interruption(ctx); cause != nil {
 		return cause
 	}
-	return fmt.Errorf("%w: %w", class, err)
+	if err = fmt.Errorf("%w: %w", class, err); errors.Is(err, fault.Denied) {
+		return fault.Denied.Wrap(err) // A refused certificate does not mend with time.
+	}
+	return err
 }

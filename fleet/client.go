@@ -9,24 +9,12 @@ package fleet
 import (
 	"context"
 	"crypto/tls"
-	"fmt"
 	"net"
 	"sync"
-	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fleet/mtls"
 	"github.com/warden/warden/internal/fleet/records"
-)
-
-const (
-	dialTimeout = 3 * time.Second
-	// silenceTimeout ends a connection to a host that has vanished. It matches
-	// the time after which the fleet calls a host down.
-	silenceTimeout = 10 * time.Second
 )
 
 // ErrUnavailable means that etcd did not answer. Containers are unaffected, and
@@ -89,31 +77,9 @@ func (c *Client) connect(address string) *client.Client {
 	if host, ok := c.hosts[address]; ok {
 		return host
 	}
-	dialer := &tls.Dialer{Config: c.tls, NetDialer: &net.Dialer{
-		Timeout:         dialTimeout,
-		KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: silenceTimeout / 2, Interval: time.Second},
-		Control:         boundSilence,
-	}}
-	host := client.NewWithDialer(func(ctx context.Context) (net.Conn, error) {
-		conn, err := dialer.DialContext(ctx, "tcp", address)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", address, err)
-		}
-		return conn, nil
-	})
+	host := client.NewWithDialer(func(ctx context.Context) (net.Conn, error) { return dialHost(ctx, address, c.tls) })
 	if c.hosts[address] = host; c.closed {
 		_ = host.Close()
 	}
 	return host
-}
-
-// boundSilence covers what keep-alives do not: data that is never acknowledged,
-// which the kernel would go on sending for a quarter of an hour.
-func boundSilence(_, _ string, socket syscall.RawConn) (err error) {
-	if err := socket.Control(func(fd uintptr) {
-		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceTimeout.Milliseconds()))
-	}); err != nil {
-		return err
-	}
-	return err
 }

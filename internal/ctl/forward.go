@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net"
 	"net/netip"
@@ -156,30 +155,4 @@ func (s *session) dial(ctx context.Context, request *proto.DialRequest) error {
 		return err
 	}
 	return splice(ctx, host, request.GetHandle(), uint16(request.GetPort()), s.stdin, s.stdout, nil)
-}
-
-// splice copies in to a container's port, and what the port sends to out. When the
-// port has no more to send, it calls endOutput and waits for the input to end too.
-// With a nil endOutput, it returns at that point.
-func splice(ctx context.Context, host *client.Client, handle string, port uint16, in io.Reader, out io.Writer, endOutput func() error) error {
-	far, err := host.Dial(ctx, handle, port)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = far.Close() }()
-	defer context.AfterFunc(ctx, func() { _ = far.Close() })()
-	sent := make(chan struct{})
-	go func() {
-		defer close(sent)
-		_, _ = io.Copy(far, in) // The other direction reports a broken connection.
-		_ = far.(interface{ CloseWrite() error }).CloseWrite()
-	}()
-	if _, err := io.Copy(out, far); err != nil || endOutput == nil {
-		return errors.Join(ctx.Err(), err)
-	}
-	if err := endOutput(); err != nil {
-		return err
-	}
-	<-sent
-	return nil
 }
