@@ -70,14 +70,15 @@ func TestForward(t *testing.T) {
 		if result := h.Ctl("dial", c.Handle, "7"); result.Stdout != "banner\nbye\n" {
 			t.Errorf("dial gave %v", result)
 		}
-		rules := h.Rules()
+		natRules := func() string { return h.Sh("iptables -w -t nat -S") }
+		rules := natRules()
 		cmd := h.Command(harness.Binary("wardenctl"), "--socket", h.Socket, "forward", c.Handle, ":80")
 		out := must(cmd.StdoutPipe())(t)
 		mustDo(t, h.StartInside(cmd))
 		local, _, _ := strings.Cut(must(bufio.NewReader(out).ReadString('\n'))(t), " ")
 		for range 2 {
-			if page := must(h.Get("http://" + local))(t); page != "hello\n" || h.Rules() != rules {
-				t.Errorf("the page is %q, and the rules are\n%s", page, h.Rules())
+			if page := must(h.Get("http://" + local))(t); page != "hello\n" || natRules() != rules {
+				t.Errorf("the page is %q, and the rules are\n%s", page, natRules())
 			}
 			h.Restart()
 		}
