@@ -126,6 +126,9 @@ func TestAFlushOpensNothing(t *testing.T) {
 		// that nothing else stopped the packets.
 		h.Restart(netFailOpen)
 		netExpect(t, fresh, "tcp", netAt(harness.OtherRemoteIP, 80), "remote sees "+h.IP)
+		if left := h.Sh(`iptables -w -t mangle -S; tc filter show dev "$1" ingress`, fresh.hostDevice()); strings.Contains(left, "warden") {
+			t.Errorf("the feature has left\n%s", left)
+		}
 		h.Kill()
 		h.Sh("iptables -w -F")
 		if open := reached(); len(open) != 6 {

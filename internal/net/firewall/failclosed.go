@@ -2,7 +2,9 @@ package firewall
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 
 	"github.com/warden/warden/internal/net/network"
 )
@@ -45,4 +47,32 @@ func unfilteredLines(containers []netip.Prefix) (lines []string) {
 		return nil
 	}
 	return append(lines, toContainer+"-m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -m addrtype ! --src-type LOCAL -j DROP")
+}
+
+// changesToward returns what turns have into want. Without FailClosed it removes
+// the mangle table's chains, which an earlier release would leave for good, and
+// takes their hooks out of have.
+func (k *kernel) changesToward(want plan, have *held) (batch, error) {
+	if k.options.FailClosed {
+		return difference(have.chains, want.chains), nil
+	}
+	unused := func(c chain) bool { return c == unmarkChain || c == unfilteredChain }
+	chains := maps.Clone(want.chains)
+	maps.DeleteFunc(chains, func(c chain, _ []string) bool { return unused(c) })
+	changes := difference(have.chains, chains)
+	for _, h := range have.hooks {
+		if unused(h.to) {
+			changes.unhook(have.chains, h)
+		}
+	}
+	for _, h := range have.native {
+		if unused(h.to) {
+			if err := h.replace(false); err != nil {
+				return nil, err
+			}
+		}
+	}
+	have.hooks = slices.DeleteFunc(slices.Clone(have.hooks), func(h hook) bool { return unused(h.to) })
+	have.native = slices.DeleteFunc(have.native, func(h nativeHook) bool { return unused(h.to) })
+	return changes, nil
 }

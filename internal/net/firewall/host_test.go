@@ -20,9 +20,10 @@ var backends = []string{"nft", "legacy"}
 
 func testOptions() Options {
 	return Options{
-		PoolStart: netip.MustParseAddr("10.254.0.0"),
-		PoolSize:  1024,
-		Allow:     []netip.Prefix{netip.MustParsePrefix("203.0.113.7/24")},
+		FailClosed: true,
+		PoolStart:  netip.MustParseAddr("10.254.0.0"),
+		PoolSize:   1024,
+		Allow:      []netip.Prefix{netip.MustParsePrefix("203.0.113.7/24")},
 	}
 }
 

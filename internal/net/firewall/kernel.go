@@ -67,7 +67,10 @@ func (k *kernel) repair(ctx context.Context, want plan) error {
 	if err != nil {
 		return err
 	}
-	changes := difference(have.chains, want.chains)
+	changes, err := k.changesToward(want, &have)
+	if err != nil {
+		return err
+	}
 	missing := changes.rehook(have.chains, have.hooks)
 	displaced := slices.DeleteFunc(have.native, nativeHook.intact)
 	if len(changes)+len(missing)+len(displaced) == 0 {

@@ -41,11 +41,22 @@ var marker = sync.OnceValues(func() (*ebpf.Program, error) {
 })
 
 // Mark has an existing link mark its packets, if it is meant to. A link that an
-// earlier release made does not yet.
+// earlier release made does not yet. One that is not meant to stops.
 func (l Link) Mark() error {
 	return l.ifPresent("mark the packets of", func(h *netlink.Handle, end netlink.Link) error {
-		return l.attachMarker(h, end.Attrs().Index)
+		if l.Marked {
+			return l.attachMarker(h, end.Attrs().Index)
+		}
+		if err := h.FilterDel(&netlink.BpfFilter{FilterAttrs: markerAttrs(end.Attrs().Index), Fd: -1}); !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+		return nil
 	})
+}
+
+func markerAttrs(index int) netlink.FilterAttrs {
+	const handle = 2 // The kernel gave the guard 1.
+	return netlink.FilterAttrs{LinkIndex: index, Parent: ingressHandle, Priority: guardPriority, Protocol: unix.ETH_P_ALL, Handle: handle}
 }
 
 // attachMarker must follow attachGuard. Of two filters with one priority, the
@@ -58,13 +69,7 @@ func (l Link) attachMarker(h *netlink.Handle, index int) error {
 	if err != nil {
 		return fault.Advise(fmt.Errorf("load the program that marks packets: %w", err), failClosedAdvice)
 	}
-	const handle = 2 // The kernel gave the guard 1.
-	return h.FilterReplace(&netlink.BpfFilter{
-		FilterAttrs: netlink.FilterAttrs{
-			LinkIndex: index, Parent: ingressHandle, Priority: guardPriority, Protocol: unix.ETH_P_ALL, Handle: handle,
-		},
-		Fd: program.FD(), Name: "warden_mark", DirectAction: true,
-	})
+	return h.FilterReplace(&netlink.BpfFilter{FilterAttrs: markerAttrs(index), Fd: program.FD(), Name: "warden_mark", DirectAction: true})
 }
 
 // A block is the XFRM policy that drops the marked packets from some addresses.
