@@ -32,7 +32,7 @@ export WARDEN_TEST_BIN := $(CURDIR)/bin
 export RAPID_SEED ?= 1
 export RAPID_NOFAILFILE := 1
 
-.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-power-cut demo fleet-demo sandbox-demo chaos bench stage install deb clean
+.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-upgrade test-power-cut demo fleet-demo sandbox-demo chaos bench stage install deb clean
 .NOTPARALLEL:
 
 build:
@@ -59,6 +59,10 @@ test: build fixtures
 test-vm: build guest
 	@scripts/need $(VM_PACKAGES)
 	scripts/vm/test '$(PKG)' -test.run='$(value RUN)' $(TEST_FLAGS:-%=-test.%)
+
+test-upgrade: build .cache/release-c44dd90
+	@scripts/need $(HARNESS_PACKAGES)
+	go test -tags=$(WARDEN_TAGS),upgrade -race -vet=off -count=1 -exec "'$(AS_ROOT)'" -run FirstRelease $(TEST_FLAGS) ./integration
 
 test-package: deb guest
 	@scripts/need $(VM_PACKAGES)
@@ -142,6 +146,10 @@ $(SDK): $(addprefix examples/sandbox/,package.json package-lock.json .npmrc)
 	@command -v npm >/dev/null || { echo "Install Node 20.18 or later, with npm." >&2; exit 1; }
 	mkdir -p $(@D) && cp $^ $(@D)
 	npm ci --prefix $(@D) --no-audit --no-fund && touch $@
+
+.cache/release-%:
+	@scripts/need $(BUILD_PACKAGES) git
+	scripts/build-release $* $@
 
 $(LINT):
 	GOBIN='$(CURDIR)/$(@D)' go install -ldflags='-s -w' github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
