@@ -39,7 +39,7 @@ type allocationFields struct{ depot.Allocation }
 
 // An instance is one container's state.
 //
-// Its locks are taken in the order expiring, ending, changing, starting, main.mu, and last the record's own.
+// Its locks are taken in the order expiring, ending, changing, starting, main.mu, membership.mu, and last the record's own.
 type instance struct {
 	host     *Host
 	exported allocationFields
@@ -49,9 +49,10 @@ type instance struct {
 	// original is set only while a clone waits for its Clone request.
 	original *instance
 	// charge is what the container takes of its owner's quota. It is set like machine.
-	charge *quota.Charge
-	oom    oomKills
-	main   mainWatch
+	charge     *quota.Charge
+	oom        oomKills
+	main       mainWatch
+	membership membership
 
 	// expiring is held while an expiry is carried out or replaced.
 	expiring sync.Mutex

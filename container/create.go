@@ -31,7 +31,7 @@ func (h hooks) create(req *proto.CreateRequest, launch *proto.LaunchRequest, res
 	if err := cmp.Or(checkLaunch(launch), err); err != nil {
 		return err
 	}
-	spec.machine.ImageDefaults, spec.machine.User = launch != nil, launch.GetUser()
+	spec.machine.ImageDefaults, spec.machine.User = launch != nil || req.GetImageDefaults(), launch.GetUser()
 	return h.build(req, spec, func(spec *createSpec) error {
 		if launch == nil {
 			return nil

@@ -67,6 +67,7 @@ func (c *instance) jobChanged(job uint32, before, after supervisor.Status) {
 		c.host.events.Publish(&proto.EventsResponse{Type: &kind, Handle: new(c.handle()), ContainerId: new(c.exported.ID), JobId: &job})
 	}
 	c.reviewMain(job)
+	c.reviewServing()
 }
 
 func (c *instance) initExited() {

@@ -21,7 +21,7 @@ func (h hooks) DoSetGraceTime(req *proto.SetGraceTimeRequest, res *proto.SetGrac
 		return err
 	}
 	seconds := graceTime(req.GraceTime, req.GetNeverReap(), old.GraceTime)
-	if seconds != nil && old.Main != nil {
+	if seconds != nil && seconds != old.GraceTime && old.Main != nil {
 		return errNeverReaped
 	}
 	res.GraceTime, res.NeverReap = seconds, new(seconds == nil)

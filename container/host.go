@@ -18,6 +18,7 @@ import (
 	"github.com/warden/warden/internal/fdreserve"
 	"github.com/warden/warden/internal/job/supervisor"
 	"github.com/warden/warden/internal/machine"
+	"github.com/warden/warden/internal/storage/appfiles"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/proto"
 )
@@ -35,11 +36,12 @@ type Options struct {
 
 // A Host makes and recovers the containers of one server.
 type Host struct {
-	config *config.Config
-	log    *slog.Logger
-	events *events.Broker
-	table  *dispatch.Table[hooks]
-	quotas *quota.Ledger
+	config   *config.Config
+	log      *slog.Logger
+	events   *events.Broker
+	table    *dispatch.Table[hooks]
+	quotas   *quota.Ledger
+	appFiles *appfiles.Store
 
 	machines *machine.Host
 	// provider is the part of machines that hooks may use.
@@ -59,6 +61,7 @@ func Open(o Options) (*Host, error) {
 		return nil, err
 	}
 	h.provider, h.quotas = hostProvider{h.machines}, h.machines.Quotas()
+	h.appFiles = h.machines.AppFiles(h.quotas)
 	return h, nil
 }
 
@@ -84,6 +87,11 @@ func (h *Host) Recover(ctx context.Context) ([]Container, error) {
 	recovered, err := h.machines.Recover(ctx)
 	if err != nil {
 		return nil, err
+	}
+	if h.ReadOnly() == nil {
+		if err := h.appFiles.Recover(); err != nil {
+			h.log.Error("failed to recover the files of apps", "error", err)
+		}
 	}
 	containers := make([]Container, len(recovered))
 	var group errgroup.Group
@@ -127,6 +135,9 @@ func (c *instance) resume(r *machine.Recovered) {
 		go c.finishStop()
 	}
 }
+
+// AppFiles returns the store of the files that clients keep for apps.
+func (h *Host) AppFiles() *appfiles.Store { return h.appFiles }
 
 // Serves reports whether containers have hooks for a type of request.
 func (h *Host) Serves(request proto.Message_Type) bool { return h.table.Handles(request) }

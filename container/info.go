@@ -31,6 +31,9 @@ func (c *instance) info(features compat.Features) (*proto.InfoResponse, error) {
 	if features.Has(feature.PortMappings) {
 		info.Mappings = mappingsToWire(c.snapshot().Mappings)
 	}
+	if features.Has(feature.SharedPorts) {
+		info.SharedPort = c.describeSharedPort()
+	}
 	if features.Has(feature.NetOutRules) {
 		info.NetOut = rulesToWire(c.snapshot().Egress)
 	}
@@ -91,6 +94,10 @@ func (c Container) Describe(features compat.Features) (*proto.InfoResponse, erro
 	info.Details = &proto.InfoResponse_Details{
 		CreatedAt: &s.CreatedAt, Rootfs: new(string(s.RootfsName)), GraceTime: s.GraceTime,
 		Limits: limitsToWire(s.Limits), Pids: &pids, Expiry: expiryToWire(s.Expiry),
+	}
+	if s.Allocation.Image != "" && features.Has(feature.StartMain) {
+		image := c.c.machine.Image()
+		info.Details.Image = &proto.InfoResponse_ImageDetails{Digest: &image.Digest, User: &image.User, ExposedPorts: image.ExposedPorts}
 	}
 	return info, nil
 }

@@ -24,9 +24,11 @@ type kernelSide interface {
 	machineSettings
 	machineProcesses
 	machineBoot
+	machineSharedPort
 	machineChanges
 
 	MakeWorkingDir(path string) error
+	SyncFiles() error
 	Mount(ctx context.Context, handle string, spec machine.Spec, binds []sandbox.Mount) (machine.Mounted, error)
 	ConfirmVolumes()
 	OpenRoot() (root *os.File, done func(), err error)
@@ -55,6 +57,14 @@ type machineSettings interface {
 	PidsLimit() (uint64, error)
 	TakePort(netin.Mapping) (netin.Mapping, error)
 	ReleasePort(netin.Mapping)
+}
+
+type machineSharedPort interface {
+	JoinPort(depot.SharedPort) error
+	LeavePort()
+	Serve(serving bool) error
+	Serving() bool
+	Connections() (int, error)
 }
 
 type machineProcesses interface {

@@ -3,6 +3,7 @@ package container
 import (
 	"context"
 	"errors"
+	"net/netip"
 
 	protobuf "google.golang.org/protobuf/proto"
 
@@ -30,6 +31,10 @@ func (c *instance) startMain(attached bool) (edit, error) {
 		return nil, err
 	}
 	process := mainProcess(main, attached)
+	if h := main.Health; h != nil && h.Port != 0 {
+		_, address := c.machine.Addresses() // An app that listens only on loopback cannot serve.
+		process.Main.Health.Address = netip.AddrPortFrom(address, h.Port)
+	}
 	process.Accepted = func() error {
 		use := c.host.provider.UseFeature
 		return errors.Join(use(feature.Processes), use(feature.Supervision), use(feature.Logs))
@@ -60,6 +65,7 @@ func mainProcess(main *depot.Main, attached bool) supervisor.Process {
 		service.Health = &supervisor.HealthCheck{
 			Argv: untexts(h.Argv), Interval: h.Interval, Timeout: h.Timeout,
 			StartPeriod: h.StartPeriod, StartInterval: h.StartInterval, Retries: h.Retries,
+			Path: string(h.Path), EndAfter: h.EndAfter,
 		}
 	}
 	return supervisor.Process{Request: request, Main: service}

@@ -26,9 +26,11 @@ func (c *instance) switchTo(next state, apply func() error) error {
 	if err := c.record.commit(moveTo(next)); err != nil {
 		return err
 	}
+	c.awaitServing()
 	err := apply()
 	if err != nil {
 		c.note(moveTo(old))
+		c.awaitServing()
 	}
 	return err
 }

@@ -129,6 +129,7 @@ func (c *instance) activate(also edit) error {
 	if alive := c.observe(); !alive {
 		c.initExited()
 	}
+	c.reviewServing()
 	return c.requireUnstopped()
 }
 

@@ -56,6 +56,7 @@ func (c *instance) endProcesses(grace time.Duration) (killed bool, err error) {
 		return false, nil // A Start has overtaken the Stop, and ended the processes itself.
 	}
 	c.awaitStarts()
+	c.awaitServing()
 	return c.machine.EndProcesses(grace)
 }
 

@@ -165,8 +165,11 @@ type CreateRequest struct {
 	// The members of a group reach each other, and resolve each other by handle.
 	Groups []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
 	// More names by which the members know this one. Several may share a name.
-	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
-	Expiry        *Expiry  `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
+	Aliases []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
+	// For a StartMain to come: make the image's volumes, and give blank ones to its
+	// user, as a Launch does.
+	ImageDefaults *bool   `protobuf:"varint,250,opt,name=image_defaults,json=imageDefaults" json:"image_defaults,omitempty"`
+	Expiry        *Expiry `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -311,6 +314,13 @@ func (x *CreateRequest) GetAliases() []string {
 		return x.Aliases
 	}
 	return nil
+}
+
+func (x *CreateRequest) GetImageDefaults() bool {
+	if x != nil && x.ImageDefaults != nil {
+		return *x.ImageDefaults
+	}
+	return false
 }
 
 func (x *CreateRequest) GetExpiry() *Expiry {
@@ -1220,7 +1230,7 @@ var File_warden_container_proto protoreflect.FileDescriptor
 
 const file_warden_container_proto_rawDesc = "" +
 	"\n" +
-	"\x16warden/container.proto\x12\x06warden\x1a\x13warden/expiry.proto\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/volume.proto\"\xc8\x06\n" +
+	"\x16warden/container.proto\x12\x06warden\x1a\x13warden/expiry.proto\x1a\x11warden/info.proto\x1a\x13warden/limits.proto\x1a\x14warden/network.proto\x1a\x13warden/volume.proto\"\xf0\x06\n" +
 	"\rCreateRequest\x12@\n" +
 	"\vbind_mounts\x18\x01 \x03(\v2\x1f.warden.CreateRequest.BindMountR\n" +
 	"bindMounts\x12\x1d\n" +
@@ -1240,7 +1250,8 @@ const file_warden_container_proto_rawDesc = "" +
 	"\fallow_setuid\x18\xbf\x01 \x01(\bR\vallowSetuid\x12,\n" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12\x17\n" +
 	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
-	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x12'\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x12&\n" +
+	"\x0eimage_defaults\x18\xfa\x01 \x01(\bR\rimageDefaults\x12'\n" +
 	"\x06expiry\x18\xf0\x01 \x01(\v2\x0e.warden.ExpiryR\x06expiry\x1a\xa6\x01\n" +
 	"\tBindMount\x12\x19\n" +
 	"\bsrc_path\x18\x01 \x02(\tR\asrcPath\x12\x19\n" +

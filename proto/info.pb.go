@@ -152,8 +152,10 @@ type InfoResponse struct {
 	// Only to clients whose Hello named volumes.
 	Volumes []*VolumeMount `protobuf:"bytes,190,rep,name=volumes" json:"volumes,omitempty"`
 	// These two go only to clients whose Hello named groups.
-	Groups        []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
-	Aliases       []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
+	Groups  []string `protobuf:"bytes,210,rep,name=groups" json:"groups,omitempty"`
+	Aliases []string `protobuf:"bytes,211,rep,name=aliases" json:"aliases,omitempty"`
+	// Only to clients whose Hello named shared-ports.
+	SharedPort    *SharedPort `protobuf:"bytes,250,opt,name=shared_port,json=sharedPort" json:"shared_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +333,13 @@ func (x *InfoResponse) GetGroups() []string {
 func (x *InfoResponse) GetAliases() []string {
 	if x != nil {
 		return x.Aliases
+	}
+	return nil
+}
+
+func (x *InfoResponse) GetSharedPort() *SharedPort {
+	if x != nil {
+		return x.SharedPort
 	}
 	return nil
 }
@@ -878,6 +887,68 @@ func (x *InfoResponse_BandwidthStat) GetOutBurst() uint64 {
 	return 0
 }
 
+// ImageDetails is what an image says of itself, unchecked.
+type InfoResponse_ImageDetails struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Digest *string                `protobuf:"bytes,1,opt,name=digest" json:"digest,omitempty"`
+	User   *string                `protobuf:"bytes,2,opt,name=user" json:"user,omitempty"`
+	// PORT or PORT/PROTOCOL.
+	ExposedPorts  []string `protobuf:"bytes,3,rep,name=exposed_ports,json=exposedPorts" json:"exposed_ports,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InfoResponse_ImageDetails) Reset() {
+	*x = InfoResponse_ImageDetails{}
+	mi := &file_warden_info_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InfoResponse_ImageDetails) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InfoResponse_ImageDetails) ProtoMessage() {}
+
+func (x *InfoResponse_ImageDetails) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_info_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InfoResponse_ImageDetails.ProtoReflect.Descriptor instead.
+func (*InfoResponse_ImageDetails) Descriptor() ([]byte, []int) {
+	return file_warden_info_proto_rawDescGZIP(), []int{2, 4}
+}
+
+func (x *InfoResponse_ImageDetails) GetDigest() string {
+	if x != nil && x.Digest != nil {
+		return *x.Digest
+	}
+	return ""
+}
+
+func (x *InfoResponse_ImageDetails) GetUser() string {
+	if x != nil && x.User != nil {
+		return *x.User
+	}
+	return ""
+}
+
+func (x *InfoResponse_ImageDetails) GetExposedPorts() []string {
+	if x != nil {
+		return x.ExposedPorts
+	}
+	return nil
+}
+
 // Details is what bulk-info adds.
 type InfoResponse_Details struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -889,15 +960,17 @@ type InfoResponse_Details struct {
 	// Only the limits that are set.
 	Limits *Limits `protobuf:"bytes,4,opt,name=limits" json:"limits,omitempty"`
 	// Processes and threads now in the container.
-	Pids          *uint64 `protobuf:"varint,5,opt,name=pids" json:"pids,omitempty"`
-	Expiry        *Expiry `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
+	Pids *uint64 `protobuf:"varint,5,opt,name=pids" json:"pids,omitempty"`
+	// If the rootfs is one. Only to clients whose Hello named start-main.
+	Image         *InfoResponse_ImageDetails `protobuf:"bytes,250,opt,name=image" json:"image,omitempty"`
+	Expiry        *Expiry                    `protobuf:"bytes,240,opt,name=expiry" json:"expiry,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *InfoResponse_Details) Reset() {
 	*x = InfoResponse_Details{}
-	mi := &file_warden_info_proto_msgTypes[9]
+	mi := &file_warden_info_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -909,7 +982,7 @@ func (x *InfoResponse_Details) String() string {
 func (*InfoResponse_Details) ProtoMessage() {}
 
 func (x *InfoResponse_Details) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_info_proto_msgTypes[9]
+	mi := &file_warden_info_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -922,7 +995,7 @@ func (x *InfoResponse_Details) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InfoResponse_Details.ProtoReflect.Descriptor instead.
 func (*InfoResponse_Details) Descriptor() ([]byte, []int) {
-	return file_warden_info_proto_rawDescGZIP(), []int{2, 4}
+	return file_warden_info_proto_rawDescGZIP(), []int{2, 5}
 }
 
 func (x *InfoResponse_Details) GetCreatedAt() int64 {
@@ -960,6 +1033,13 @@ func (x *InfoResponse_Details) GetPids() uint64 {
 	return 0
 }
 
+func (x *InfoResponse_Details) GetImage() *InfoResponse_ImageDetails {
+	if x != nil {
+		return x.Image
+	}
+	return nil
+}
+
 func (x *InfoResponse_Details) GetExpiry() *Expiry {
 	if x != nil {
 		return x.Expiry
@@ -982,7 +1062,7 @@ type BulkInfoResponse_Entry struct {
 
 func (x *BulkInfoResponse_Entry) Reset() {
 	*x = BulkInfoResponse_Entry{}
-	mi := &file_warden_info_proto_msgTypes[10]
+	mi := &file_warden_info_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -994,7 +1074,7 @@ func (x *BulkInfoResponse_Entry) String() string {
 func (*BulkInfoResponse_Entry) ProtoMessage() {}
 
 func (x *BulkInfoResponse_Entry) ProtoReflect() protoreflect.Message {
-	mi := &file_warden_info_proto_msgTypes[10]
+	mi := &file_warden_info_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1054,7 +1134,7 @@ const file_warden_info_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x02(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value\"%\n" +
 	"\vInfoRequest\x12\x16\n" +
-	"\x06handle\x18\x01 \x02(\tR\x06handle\"\xc6\x12\n" +
+	"\x06handle\x18\x01 \x02(\tR\x06handle\"\x97\x14\n" +
 	"\fInfoResponse\x12\x14\n" +
 	"\x05state\x18\n" +
 	" \x01(\tR\x05state\x12\x16\n" +
@@ -1078,7 +1158,9 @@ const file_warden_info_proto_rawDesc = "" +
 	"\anet_out\x18\xc8\x01 \x03(\v2\x12.warden.NetOutRuleR\x06netOut\x12.\n" +
 	"\avolumes\x18\xbe\x01 \x03(\v2\x13.warden.VolumeMountR\avolumes\x12\x17\n" +
 	"\x06groups\x18\xd2\x01 \x03(\tR\x06groups\x12\x19\n" +
-	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x1a\xff\a\n" +
+	"\aaliases\x18\xd3\x01 \x03(\tR\aaliases\x124\n" +
+	"\vshared_port\x18\xfa\x01 \x01(\v2\x12.warden.SharedPortR\n" +
+	"sharedPort\x1a\xff\a\n" +
 	"\n" +
 	"MemoryStat\x12\x14\n" +
 	"\x05cache\x18\x01 \x01(\x04R\x05cache\x12\x10\n" +
@@ -1130,7 +1212,11 @@ const file_warden_info_proto_rawDesc = "" +
 	"\ain_rate\x18\x01 \x01(\x04R\x06inRate\x12\x19\n" +
 	"\bin_burst\x18\x02 \x01(\x04R\ainBurst\x12\x19\n" +
 	"\bout_rate\x18\x03 \x01(\x04R\aoutRate\x12\x1b\n" +
-	"\tout_burst\x18\x04 \x01(\x04R\boutBurst\x1a\xc4\x01\n" +
+	"\tout_burst\x18\x04 \x01(\x04R\boutBurst\x1a_\n" +
+	"\fImageDetails\x12\x16\n" +
+	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x12\n" +
+	"\x04user\x18\x02 \x01(\tR\x04user\x12#\n" +
+	"\rexposed_ports\x18\x03 \x03(\tR\fexposedPorts\x1a\xfe\x01\n" +
 	"\aDetails\x12\x1d\n" +
 	"\n" +
 	"created_at\x18\x01 \x01(\x03R\tcreatedAt\x12\x16\n" +
@@ -1138,7 +1224,8 @@ const file_warden_info_proto_rawDesc = "" +
 	"\n" +
 	"grace_time\x18\x03 \x01(\rR\tgraceTime\x12&\n" +
 	"\x06limits\x18\x04 \x01(\v2\x0e.warden.LimitsR\x06limits\x12\x12\n" +
-	"\x04pids\x18\x05 \x01(\x04R\x04pids\x12'\n" +
+	"\x04pids\x18\x05 \x01(\x04R\x04pids\x128\n" +
+	"\x05image\x18\xfa\x01 \x01(\v2!.warden.InfoResponse.ImageDetailsR\x05image\x12'\n" +
 	"\x06expiry\x18\xf0\x01 \x01(\v2\x0e.warden.ExpiryR\x06expiry\"R\n" +
 	"\x0fBulkInfoRequest\x12\x18\n" +
 	"\ahandles\x18\x01 \x03(\tR\ahandles\x12%\n" +
@@ -1167,7 +1254,7 @@ func file_warden_info_proto_rawDescGZIP() []byte {
 	return file_warden_info_proto_rawDescData
 }
 
-var file_warden_info_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_warden_info_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_warden_info_proto_goTypes = []any{
 	(*Label)(nil),                      // 0: warden.Label
 	(*InfoRequest)(nil),                // 1: warden.InfoRequest
@@ -1178,36 +1265,40 @@ var file_warden_info_proto_goTypes = []any{
 	(*InfoResponse_CpuStat)(nil),       // 6: warden.InfoResponse.CpuStat
 	(*InfoResponse_DiskStat)(nil),      // 7: warden.InfoResponse.DiskStat
 	(*InfoResponse_BandwidthStat)(nil), // 8: warden.InfoResponse.BandwidthStat
-	(*InfoResponse_Details)(nil),       // 9: warden.InfoResponse.Details
-	(*BulkInfoResponse_Entry)(nil),     // 10: warden.BulkInfoResponse.Entry
-	(*MainProcess)(nil),                // 11: warden.MainProcess
-	(*PortMapping)(nil),                // 12: warden.PortMapping
-	(*NetOutRule)(nil),                 // 13: warden.NetOutRule
-	(*VolumeMount)(nil),                // 14: warden.VolumeMount
-	(*Limits)(nil),                     // 15: warden.Limits
-	(*Expiry)(nil),                     // 16: warden.Expiry
+	(*InfoResponse_ImageDetails)(nil),  // 9: warden.InfoResponse.ImageDetails
+	(*InfoResponse_Details)(nil),       // 10: warden.InfoResponse.Details
+	(*BulkInfoResponse_Entry)(nil),     // 11: warden.BulkInfoResponse.Entry
+	(*MainProcess)(nil),                // 12: warden.MainProcess
+	(*PortMapping)(nil),                // 13: warden.PortMapping
+	(*NetOutRule)(nil),                 // 14: warden.NetOutRule
+	(*VolumeMount)(nil),                // 15: warden.VolumeMount
+	(*SharedPort)(nil),                 // 16: warden.SharedPort
+	(*Limits)(nil),                     // 17: warden.Limits
+	(*Expiry)(nil),                     // 18: warden.Expiry
 }
 var file_warden_info_proto_depIdxs = []int32{
 	5,  // 0: warden.InfoResponse.memory_stat:type_name -> warden.InfoResponse.MemoryStat
 	6,  // 1: warden.InfoResponse.cpu_stat:type_name -> warden.InfoResponse.CpuStat
 	7,  // 2: warden.InfoResponse.disk_stat:type_name -> warden.InfoResponse.DiskStat
 	8,  // 3: warden.InfoResponse.bandwidth_stat:type_name -> warden.InfoResponse.BandwidthStat
-	11, // 4: warden.InfoResponse.main:type_name -> warden.MainProcess
-	12, // 5: warden.InfoResponse.mappings:type_name -> warden.PortMapping
+	12, // 4: warden.InfoResponse.main:type_name -> warden.MainProcess
+	13, // 5: warden.InfoResponse.mappings:type_name -> warden.PortMapping
 	0,  // 6: warden.InfoResponse.labels:type_name -> warden.Label
-	9,  // 7: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
-	13, // 8: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
-	14, // 9: warden.InfoResponse.volumes:type_name -> warden.VolumeMount
-	0,  // 10: warden.BulkInfoRequest.labels:type_name -> warden.Label
-	10, // 11: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
-	15, // 12: warden.InfoResponse.Details.limits:type_name -> warden.Limits
-	16, // 13: warden.InfoResponse.Details.expiry:type_name -> warden.Expiry
-	2,  // 14: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	10, // 7: warden.InfoResponse.details:type_name -> warden.InfoResponse.Details
+	14, // 8: warden.InfoResponse.net_out:type_name -> warden.NetOutRule
+	15, // 9: warden.InfoResponse.volumes:type_name -> warden.VolumeMount
+	16, // 10: warden.InfoResponse.shared_port:type_name -> warden.SharedPort
+	0,  // 11: warden.BulkInfoRequest.labels:type_name -> warden.Label
+	11, // 12: warden.BulkInfoResponse.containers:type_name -> warden.BulkInfoResponse.Entry
+	17, // 13: warden.InfoResponse.Details.limits:type_name -> warden.Limits
+	9,  // 14: warden.InfoResponse.Details.image:type_name -> warden.InfoResponse.ImageDetails
+	18, // 15: warden.InfoResponse.Details.expiry:type_name -> warden.Expiry
+	2,  // 16: warden.BulkInfoResponse.Entry.info:type_name -> warden.InfoResponse
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_warden_info_proto_init() }
@@ -1226,7 +1317,7 @@ func file_warden_info_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_info_proto_rawDesc), len(file_warden_info_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -82,6 +82,13 @@ const (
 	Message_PushImage      Message_Type = 233
 	Message_PruneImages    Message_Type = 234
 	Message_SetExpiry      Message_Type = 240
+	Message_StartMain      Message_Type = 250
+	Message_SharePort      Message_Type = 251
+	Message_WriteAppFile   Message_Type = 252
+	Message_ReadAppFile    Message_Type = 253
+	Message_RemoveAppFiles Message_Type = 254
+	Message_ListApps       Message_Type = 255
+	Message_LockApp        Message_Type = 256
 )
 
 // Enum value maps for Message_Type.
@@ -142,6 +149,13 @@ var (
 		233: "PushImage",
 		234: "PruneImages",
 		240: "SetExpiry",
+		250: "StartMain",
+		251: "SharePort",
+		252: "WriteAppFile",
+		253: "ReadAppFile",
+		254: "RemoveAppFiles",
+		255: "ListApps",
+		256: "LockApp",
 	}
 	Message_Type_value = map[string]int32{
 		"Error":          1,
@@ -199,6 +213,13 @@ var (
 		"PushImage":      233,
 		"PruneImages":    234,
 		"SetExpiry":      240,
+		"StartMain":      250,
+		"SharePort":      251,
+		"WriteAppFile":   252,
+		"ReadAppFile":    253,
+		"RemoveAppFiles": 254,
+		"ListApps":       255,
+		"LockApp":        256,
 	}
 )
 
@@ -708,11 +729,11 @@ var File_warden_message_proto protoreflect.FileDescriptor
 
 const file_warden_message_proto_rawDesc = "" +
 	"\n" +
-	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xd1\x1b\n" +
+	"\x14warden/message.proto\x12\x06warden\x1a\x14warden/options.proto\"\xa4\x1f\n" +
 	"\aMessage\x12(\n" +
 	"\x04type\x18\x01 \x02(\x0e2\x14.warden.Message.TypeR\x04type\x12\x18\n" +
 	"\apayload\x18\x02 \x02(\fR\apayload\x12!\n" +
-	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xde\x1a\n" +
+	"\fcontainer_id\x18d \x01(\tR\vcontainerId\"\xb1\x1e\n" +
 	"\x04Type\x12\t\n" +
 	"\x05Error\x10\x01\x12$\n" +
 	"\x06Create\x10\v\x1a\x18\xea\xfa\x1b\x14\n" +
@@ -823,7 +844,21 @@ const file_warden_message_proto_rawDesc = "" +
 	"\vPruneImages\x10\xea\x01\x1a.\xea\xfa\x1b*\n" +
 	"(Remove the images that no container uses\x12E\n" +
 	"\tSetExpiry\x10\xf0\x01\x1a5\xea\xfa\x1b1\n" +
-	"/Show or change when the server ends a container\"\x89\x01\n" +
+	"/Show or change when the server ends a container\x12C\n" +
+	"\tStartMain\x10\xfa\x01\x1a3\xea\xfa\x1b/\n" +
+	"-Start a main process in an existing container\x12?\n" +
+	"\tSharePort\x10\xfb\x01\x1a/\xea\xfa\x1b+\n" +
+	"'Share a host port with other containersH\x01\x12E\n" +
+	"\fWriteAppFile\x10\xfc\x01\x1a2\xea\xfa\x1b.\n" +
+	",Store a piece of an app's file on the server\x129\n" +
+	"\vReadAppFile\x10\xfd\x01\x1a'\xea\xfa\x1b#\n" +
+	"\x1dRead a piece of an app's file\x10\x01\x18\x01\x12@\n" +
+	"\x0eRemoveAppFiles\x10\xfe\x01\x1a+\xea\xfa\x1b'\n" +
+	"%Remove an app's files from the server\x12D\n" +
+	"\bListApps\x10\xff\x01\x1a5\xea\xfa\x1b1\n" +
+	"+List the apps that have files on the server\x10\x01\x18\x01\x12A\n" +
+	"\aLockApp\x10\x80\x02\x1a3\xea\xfa\x1b/\n" +
+	"'Keep other clients from changing an app\x10\x01\x18\x01 \x01\"\x89\x01\n" +
 	"\rErrorResponse\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x12\n" +
 	"\x04data\x18\x04 \x01(\tR\x04data\x12\x1c\n" +

@@ -893,6 +893,84 @@ func (*NetOutRemoveResponse) Descriptor() ([]byte, []int) {
 	return file_warden_network_proto_rawDescGZIP(), []int{9}
 }
 
+// SharedPort is a container's membership of a TCP port of the host.
+type SharedPort struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          *string                `protobuf:"bytes,1,opt,name=name" json:"name,omitempty"`
+	HostPort      *uint32                `protobuf:"varint,2,opt,name=host_port,json=hostPort" json:"host_port,omitempty"`
+	ContainerPort *uint32                `protobuf:"varint,3,opt,name=container_port,json=containerPort" json:"container_port,omitempty"`
+	Open          *bool                  `protobuf:"varint,4,opt,name=open" json:"open,omitempty"`
+	// It gets new connections now.
+	Serving       *bool `protobuf:"varint,5,opt,name=serving" json:"serving,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SharedPort) Reset() {
+	*x = SharedPort{}
+	mi := &file_warden_network_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SharedPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SharedPort) ProtoMessage() {}
+
+func (x *SharedPort) ProtoReflect() protoreflect.Message {
+	mi := &file_warden_network_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SharedPort.ProtoReflect.Descriptor instead.
+func (*SharedPort) Descriptor() ([]byte, []int) {
+	return file_warden_network_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SharedPort) GetName() string {
+	if x != nil && x.Name != nil {
+		return *x.Name
+	}
+	return ""
+}
+
+func (x *SharedPort) GetHostPort() uint32 {
+	if x != nil && x.HostPort != nil {
+		return *x.HostPort
+	}
+	return 0
+}
+
+func (x *SharedPort) GetContainerPort() uint32 {
+	if x != nil && x.ContainerPort != nil {
+		return *x.ContainerPort
+	}
+	return 0
+}
+
+func (x *SharedPort) GetOpen() bool {
+	if x != nil && x.Open != nil {
+		return *x.Open
+	}
+	return false
+}
+
+func (x *SharedPort) GetServing() bool {
+	if x != nil && x.Serving != nil {
+		return *x.Serving
+	}
+	return false
+}
+
 var File_warden_network_proto protoreflect.FileDescriptor
 
 const file_warden_network_proto_rawDesc = "" +
@@ -968,7 +1046,14 @@ const file_warden_network_proto_rawDesc = "" +
 	"\x04deny\x18\n" +
 	" \x03(\tR\x04deny\x12\x12\n" +
 	"\x04host\x18\v \x01(\tR\x04host\"\x16\n" +
-	"\x14NetOutRemoveResponseB'Z%github.com/warden/warden/proto"
+	"\x14NetOutRemoveResponse\"\x92\x01\n" +
+	"\n" +
+	"SharedPort\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n" +
+	"\thost_port\x18\x02 \x01(\rR\bhostPort\x12%\n" +
+	"\x0econtainer_port\x18\x03 \x01(\rR\rcontainerPort\x12\x12\n" +
+	"\x04open\x18\x04 \x01(\bR\x04open\x12\x18\n" +
+	"\aserving\x18\x05 \x01(\bR\aservingB'Z%github.com/warden/warden/proto"
 
 var (
 	file_warden_network_proto_rawDescOnce sync.Once
@@ -983,7 +1068,7 @@ func file_warden_network_proto_rawDescGZIP() []byte {
 }
 
 var file_warden_network_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_warden_network_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_warden_network_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_warden_network_proto_goTypes = []any{
 	(PortMapping_Protocol)(0),    // 0: warden.PortMapping.Protocol
 	(NetOutRequest_Protocol)(0),  // 1: warden.NetOutRequest.Protocol
@@ -997,6 +1082,7 @@ var file_warden_network_proto_goTypes = []any{
 	(*NetOutRule)(nil),           // 9: warden.NetOutRule
 	(*NetOutRemoveRequest)(nil),  // 10: warden.NetOutRemoveRequest
 	(*NetOutRemoveResponse)(nil), // 11: warden.NetOutRemoveResponse
+	(*SharedPort)(nil),           // 12: warden.SharedPort
 }
 var file_warden_network_proto_depIdxs = []int32{
 	0, // 0: warden.PortMapping.protocol:type_name -> warden.PortMapping.Protocol
@@ -1023,7 +1109,7 @@ func file_warden_network_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_warden_network_proto_rawDesc), len(file_warden_network_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,6 +51,9 @@ const (
 	ImageManagement compat.ID = 48
 	Expiry          compat.ID = 49
 	ProcessIDs      compat.ID = 50
+	StartMain       compat.ID = 52
+	SharedPorts     compat.ID = 53
+	AppFiles        compat.ID = 54
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -133,4 +136,8 @@ var table = []declaration{
 		requests: types{proto.Message_SaveImage, proto.Message_PushImage, proto.Message_PruneImages}},
 	{id: Expiry, name: "expiry", depot: readOnly, requests: types{proto.Message_SetExpiry}, fields: []string{"CreateRequest.expiry", "CloneRequest.expiry"}},
 	{id: ProcessIDs, name: "process-ids"},
+	{id: StartMain, name: "start-main", depot: readOnly, requests: types{proto.Message_StartMain}, fields: []string{"CreateRequest.image_defaults"}},
+	{id: SharedPorts, name: "shared-ports", depot: readOnly, requests: types{proto.Message_SharePort}},
+	{id: AppFiles, name: "app-files", depot: ignorable, requests: types{
+		proto.Message_WriteAppFile, proto.Message_ReadAppFile, proto.Message_RemoveAppFiles, proto.Message_ListApps, proto.Message_LockApp}},
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/warden/warden/internal/atomicfile"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/job/supervisor"
+	"github.com/warden/warden/internal/net/firewall"
 	"github.com/warden/warden/internal/net/network"
 	"github.com/warden/warden/internal/storage/depot"
 	"github.com/warden/warden/internal/storage/disk"
@@ -48,6 +49,8 @@ type Machine struct {
 	// The resolver then neither serves it nor tells others of it.
 	naming  sync.Mutex
 	unnamed bool
+	// member is nil unless the machine shares a port.
+	member atomic.Pointer[firewall.Member]
 	// destroyed is set by Halt. The teardown then takes along the rules that name the container.
 	destroyed atomic.Bool
 	// handlers is nil while no container observes the machine.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/warden/warden/internal/job/supervisor"
 )
 
@@ -17,6 +19,23 @@ const initPatience = 2 * time.Second
 func (m *Machine) MakeWorkingDir(path string) error {
 	if err := m.run.Load().sandbox.MakeDir(path); err != nil {
 		return fmt.Errorf("make the working directory %.256q: %w", path, err)
+	}
+	return nil
+}
+
+// SyncFiles makes all that has been written to the container's root durable.
+func (m *Machine) SyncFiles() error {
+	root, done, err := m.OpenRoot()
+	if err != nil {
+		return err
+	}
+	defer done()
+	fd, err := unix.Openat(int(root.Fd()), ".", unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0) // syncfs takes no O_PATH.
+	if err == nil {
+		err = errors.Join(unix.Syncfs(fd), unix.Close(fd))
+	}
+	if err != nil {
+		return fmt.Errorf("sync the container's files: %w", err)
 	}
 	return nil
 }

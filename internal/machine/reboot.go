@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/storage/depot"
@@ -89,7 +90,11 @@ func (m *Machine) bootAgain(s *depot.Snapshot) error {
 	if m.policy(s.Settings).UsesResolver() {
 		resolvConf = m.withResolver(resolvConf, s.Settings) // Once its limit is back, a full disk could not take the file.
 	}
-	if err := errors.Join(m.checkPorts(s.Mappings), m.retainImage(), m.readyDisk()); err != nil {
+	ports := slices.Clip(s.Mappings)
+	if s.SharedPort != nil {
+		ports = append(ports, s.SharedPort.Mapping())
+	}
+	if err := errors.Join(m.checkPorts(ports), m.retainImage(), m.readyDisk()); err != nil {
 		return err
 	}
 	old := m.run.Load()

@@ -90,6 +90,9 @@ func (r *resources) restoreFirewall(ctx context.Context, living []*Recovered) er
 		m.restorePorts(c.Snapshot.Mappings)
 		policies = append(policies, m.policy(c.Snapshot.Settings))
 	}
+	if err := r.restoreSharedPorts(ctx, living); err != nil {
+		return err
+	}
 	if err := r.firewall.Start(ctx, policies); err != nil {
 		return r.restoreFirewallOneByOne(ctx, living, policies)
 	}

@@ -44,6 +44,7 @@ type resources struct {
 	descriptors *fdreserve.Reserve
 	teardowns   *teardownQueue
 	revocations revocations
+	sharedPorts sharedPorts
 	thawer      cgroup.Thawer
 	// noNameServer is set while new machines get no name server.
 	noNameServer atomic.Bool

@@ -43,6 +43,7 @@ func (m *Machine) tearDown(ctx context.Context) error {
 			return err
 		}
 	}
+	m.LeavePort()
 	m.releasePorts(func(netin.Mapping) bool { return true })
 	if m.releaseImage != nil {
 		m.releaseImage()

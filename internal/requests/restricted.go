@@ -51,7 +51,7 @@ var restricted = map[protoreflect.Name]fields{
 	"EventsRequest":   onlyHandle,
 	"Label":           {Plain: "key value"},
 
-	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid volumes net_out on_oom expiry"},
+	"CreateRequest":       {Name: "handle groups", Image: "rootfs", Plain: "aliases grace_time limits mappings labels never_reap keep allow_setuid volumes net_out on_oom image_defaults expiry"},
 	"LaunchRequest":       {Plain: "create entrypoint args env dir user restart max_restarts health stop_signal publish_all remove attach terminal"},
 	"HealthCheck":         {Plain: "command interval_ms timeout_ms start_period_ms retries"},
 	"InfoRequest":         onlyHandle,
@@ -101,6 +101,14 @@ var restricted = map[protoreflect.Name]fields{
 	"ListVolumesRequest":  {},
 	"RemoveVolumeRequest": {Name: "name"},
 
+	"StartMainRequest":      {Name: "handle", Plain: "entrypoint args env dir user restart max_restarts stop_signal check"},
+	"PortCheck":             {Plain: "port path interval_ms timeout_ms start_period_ms retries start_interval_ms end_after"},
+	"WriteAppFileRequest":   {Name: "app", Plain: "file offset data more"},
+	"ReadAppFileRequest":    {Name: "app", Plain: "file offset"},
+	"RemoveAppFilesRequest": {Name: "app", Plain: "keep"},
+	"ListAppsRequest":       {},
+	"LockAppRequest":        {Name: "app"},
+
 	"PullImageRequest":   {Image: "reference"},
 	"ListImagesRequest":  {},
 	"RemoveImageRequest": {Image: "reference"},
@@ -111,17 +119,19 @@ var restricted = map[protoreflect.Name]fields{
 
 // replies has the fields of replies that do not pass as they are.
 var replies = map[protoreflect.Name]fields{
-	"CreateResponse": onlyHandle,
-	"CloneResponse":  onlyHandle,
-	"LaunchResponse": onlyHandle,
-	"ListResponse":   {Name: "handles"},
-	"EventsResponse": onlyHandle,
-	"Entry":          onlyHandle,
-	"InfoResponse":   {Name: "groups", Hidden: "container_path"},
-	"Volume":         {Name: "name handles"},
-	"VolumeMount":    {Name: "name"},
-	"Details":        {Image: "rootfs"},
-	"Image":          {Image: "reference"},
+	"SharedPort":       {Name: "name"},
+	"ListAppsResponse": {Name: "apps"},
+	"CreateResponse":   onlyHandle,
+	"CloneResponse":    onlyHandle,
+	"LaunchResponse":   onlyHandle,
+	"ListResponse":     {Name: "handles"},
+	"EventsResponse":   onlyHandle,
+	"Entry":            onlyHandle,
+	"InfoResponse":     {Name: "groups", Hidden: "container_path"},
+	"Volume":           {Name: "name handles"},
+	"VolumeMount":      {Name: "name"},
+	"Details":          {Image: "rootfs"},
+	"Image":            {Image: "reference"},
 }
 
 // RequestRule returns the rule for a field of a request, or of a message within one.

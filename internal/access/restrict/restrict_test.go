@@ -28,7 +28,7 @@ func newClient(images ...string) Client {
 // refused is all that the restricted socket refuses. Whoever adds a request or a
 // field decides where it belongs: here, or in the request table.
 var refused = strings.Fields(`
-	CopyIn CopyOut Features SaveImage PushImage PruneImages
+	CopyIn CopyOut SharePort Features SaveImage PushImage PruneImages
 	CreateRequest.bind_mounts CreateRequest.network
 	PortMapping.host_port NetInRequest.host_port
 	NetOutRequest.log NetOutRule.log NetOutRemoveRequest.log

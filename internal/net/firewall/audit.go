@@ -27,6 +27,9 @@ func newAudit(p plan, o Options, isLocal func(netip.Addr) bool) audit {
 		policies: map[netip.Addr]Policy{}, udpPorts: map[uint16][]netin.Mapping{},
 	}
 	for _, policy := range p.policies {
+		if m, shares := p.members[policy.ID]; shares {
+			policy.Mappings = append(slices.Clip(policy.Mappings), m.mapping())
+		}
 		a.policies[policy.Address] = policy
 		for _, m := range policy.Mappings {
 			if m.Protocol == netin.UDP {

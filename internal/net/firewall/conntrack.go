@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/internal/net/network"
@@ -111,6 +112,22 @@ func (c *conntrack) delete(pick flowFilter) (err error) {
 		return fmt.Errorf("delete tracked connections: %w", err)
 	}
 	return nil
+}
+
+// countOpen counts the TCP connections in which at least one side may still send.
+func (c *conntrack) countOpen(pick flowFilter) (open int, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	flows, err := c.handle.ConntrackTableList(netlink.ConntrackTable, unix.AF_INET)
+	if err != nil {
+		return 0, fmt.Errorf("list tracked connections: %w", err)
+	}
+	for _, f := range flows {
+		if info, isTCP := f.ProtoInfo.(*netlink.ProtoInfoTCP); isTCP && info.State < nl.TCP_CONNTRACK_LAST_ACK && pick.MatchConntrackFlow(f) {
+			open++
+		}
+	}
+	return open, nil
 }
 
 // hostAddresses remembers, for one scan, which addresses are the host's own.

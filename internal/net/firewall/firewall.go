@@ -48,6 +48,7 @@ type Firewall struct {
 	lock int // the socket whose name claims the namespace
 
 	updates, removals chan *change
+	memberships       chan *change
 	started           atomic.Bool
 	life              context.Context // ends at Close
 	end               context.CancelCauseFunc
@@ -92,10 +93,11 @@ func New(o Options) (*Firewall, error) {
 		return nil, fmt.Errorf("open a socket to the IP sets: %w", err)
 	}
 	f := &Firewall{
-		log:      cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
-		updates:  make(chan *change),
-		removals: make(chan *change),
-		kernel:   kernel{options: o, tools: tools, revisions: revisions, flows: flows, sets: sets, plan: newPlan(o)},
+		log:         cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
+		updates:     make(chan *change),
+		removals:    make(chan *change),
+		memberships: make(chan *change),
+		kernel:      kernel{options: o, tools: tools, revisions: revisions, flows: flows, sets: sets, plan: newPlan(o)},
 	}
 	f.pool = f.kernel.plan.pool
 	f.life, f.end = context.WithCancelCause(context.Background())

@@ -78,16 +78,17 @@ func narrows(previous, next Policy) bool {
 type plan struct {
 	pool     iprange.Range
 	policies map[string]Policy
+	members  map[string]Member
 	chains   ruleset
 }
 
 func newPlan(o Options) plan {
 	pool := iprange.Range{First: o.PoolStart, Last: iprange.Address(iprange.Number(o.PoolStart) + 4*o.PoolSize - 1)}
-	return plan{pool: pool, policies: map[string]Policy{}, chains: sharedChains(o, pool)}
+	return plan{pool: pool, policies: map[string]Policy{}, members: map[string]Member{}, chains: sharedChains(o, pool)}
 }
 
 func (p plan) clone() plan {
-	return plan{pool: p.pool, policies: maps.Clone(p.policies), chains: maps.Clone(p.chains)}
+	return plan{pool: p.pool, policies: maps.Clone(p.policies), members: maps.Clone(p.members), chains: maps.Clone(p.chains)}
 }
 
 // set gives a container a new policy, with the address it had before.
@@ -177,6 +178,7 @@ func (p plan) revoked(address netip.Addr) (changed []Policy) {
 
 // forget removes a container's policy, if it has one.
 func (p plan) forget(id string) {
+	p.forgetMember(id)
 	if previous, known := p.policies[id]; known {
 		p.set(Policy{ID: id, Address: previous.Address})
 		for _, line := range masqueradeOutsidePool(previous.Address) {

@@ -19,9 +19,10 @@ const (
 	removalInterval = 100 * time.Millisecond
 )
 
-// change is a request to the writer: a new policy, or the removal of one.
+// change is a request to the writer: a new policy, the removal of one, or a member.
 type change struct {
 	policy Policy
+	member Member
 	remove bool
 	revoke bool // also remove the rules that name the container
 
@@ -42,6 +43,8 @@ func (f *Firewall) write(ctx context.Context) {
 		select {
 		case c := <-f.updates:
 			f.update(ctx, gather(c, f.updates))
+		case c := <-f.memberships:
+			f.updateMembers(ctx, gather(c, f.memberships))
 		case c := <-removals:
 			f.remove(ctx, gather(c, f.removals))
 			removals, pause = nil, time.After(removalInterval)

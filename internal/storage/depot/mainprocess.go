@@ -51,7 +51,7 @@ const (
 	RestartAlways    Restart = "always"
 )
 
-// A HealthCheck is a command that tells whether a main process works. A zero
+// A HealthCheck is a command or a connection that tells whether a main process works. A zero
 // value stands for the default.
 type HealthCheck struct {
 	Argv          []Text        `json:"argv"`
@@ -60,6 +60,12 @@ type HealthCheck struct {
 	StartPeriod   time.Duration `json:"start_period_ns,omitzero"`
 	StartInterval time.Duration `json:"start_interval_ns,omitzero"`
 	Retries       uint32        `json:"retries,omitzero"`
+
+	// Port, unless 0, is connected to instead of running Argv. With a Path it gets a GET.
+	Port uint16 `json:"port,omitzero"`
+	Path Text   `json:"path,omitzero"`
+	// EndAfter, unless 0, is how many failures in a row end a run.
+	EndAfter uint32 `json:"end_after,omitzero"`
 }
 
 // A Terminal is the size that a main process's terminal has at first.

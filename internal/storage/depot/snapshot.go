@@ -59,6 +59,8 @@ type Snapshot struct {
 
 	// Main is nil unless the container was launched.
 	Main *Main `json:"main,omitzero"`
+	// SharedPort is nil unless the container is a member of one.
+	SharedPort *SharedPort `json:"shared_port,omitzero"`
 	// SurvivesOOM means that a kill for lack of memory does not stop the container.
 	SurvivesOOM bool `json:"survives_oom,omitzero"`
 	// OOMKills is how many of its cgroup's kills have been reported.
@@ -140,6 +142,8 @@ func (s *Snapshot) Features() compat.Features {
 		feature.Groups:       len(s.Groups) > 0,
 		feature.PidsLimit:    s.Limits.Pids != nil,
 		feature.CPUCap:       s.Limits.Cores != 0,
+		feature.StartMain:    s.Main != nil && s.Main.Health != nil && s.Main.Health.Port != 0,
+		feature.SharedPorts:  s.SharedPort != nil,
 		feature.Launch:       s.Main != nil,
 		feature.OOMKill:      s.SurvivesOOM && s.Main == nil,
 		feature.Start:        len(s.Mounts) > 0 || s.Baseline != Baseline{},
@@ -195,6 +199,11 @@ func (s *Snapshot) validate() error {
 	}
 	for _, m := range s.Mappings {
 		if err := m.Validate(); err != nil {
+			return err
+		}
+	}
+	if s.SharedPort != nil {
+		if err := s.SharedPort.Mapping().Validate(); err != nil {
 			return err
 		}
 	}
