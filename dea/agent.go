@@ -15,10 +15,11 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/access/owner"
+	"github.com/warden/warden/internal/app/handles"
 	"github.com/warden/warden/proto"
 )
 
@@ -81,7 +82,8 @@ func New(hosts Hosts, options Options) *Agent {
 func (a *Agent) Instances(ctx context.Context, name string) ([]*Instance, error) {
 	filter := &proto.Label{Key: new(nameLabel)}
 	if name != "" {
-		filter.Value = &name
+		plain, _ := owner.Cut(name)
+		filter.Value = &plain
 	}
 	entries, err := a.hosts.BulkInfo(ctx, &proto.BulkInfoRequest{Labels: []*proto.Label{filter}})
 	if err != nil {
@@ -92,6 +94,7 @@ func (a *Agent) Instances(ctx context.Context, name string) ([]*Instance, error)
 	for _, entry := range entries {
 		instance, entryErr := a.instanceOf(ctx, entry)
 		switch handle := entry.GetHandle(); {
+		case entryErr == nil && name != "" && instance.Name != name:
 		case entryErr == nil:
 			instances = append(instances, instance)
 		case !errors.Is(entryErr, client.ErrUnknownHandle) && couldBeOf(name, handle):
@@ -104,11 +107,8 @@ func (a *Agent) Instances(ctx context.Context, name string) ([]*Instance, error)
 	return instances, errors.Join(failures...)
 }
 
-func handleOf(name string, index int) string { return name + "-" + strconv.Itoa(index) }
-
 // couldBeOf goes by the handle, for a container whose labels cannot be read.
 func couldBeOf(name, handle string) bool {
-	dash := strings.LastIndexByte(handle, '-')
-	_, err := strconv.Atoi(handle[dash+1:])
-	return dash > 0 && err == nil && (name == "" || name == handle[:dash])
+	app, _, ok := handles.Parse(handle)
+	return ok && (name == "" || name == app)
 }

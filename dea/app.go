@@ -1,12 +1,15 @@
 package dea
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/warden/warden/internal/app/handles"
+	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/proto"
 )
 
@@ -21,7 +24,8 @@ const (
 	digits  = "0123456789"
 )
 
-// An App says what one instance runs. Only Name and Droplet are required.
+// An App says what one instance runs. It needs a Name, and either a Droplet or a
+// Service whose Rootfs is an image.
 type App struct {
 	// Name has up to 64 letters, digits, ".", "_" and "-". The container's handle
 	// is NAME-INDEX.
@@ -58,6 +62,9 @@ type App struct {
 	// NoHealthCheck is for an app that opens no port.
 	NoHealthCheck bool
 
+	// Service, unless nil, has the app supervised.
+	Service *Service
+
 	// Progress, unless nil, hears of each step as it begins.
 	Progress func(Step)
 }
@@ -93,6 +100,9 @@ func (e *StartError) Error() string { return fmt.Sprintf("%s: %s: %v", e.Handle,
 // Unwrap returns the cause.
 func (e *StartError) Unwrap() error { return e.Err }
 
+// Validate reports what [Agent.Start] would refuse before it does anything.
+func (app *App) Validate() error { return fault.Invalid.Wrap(app.validate()) }
+
 func (app *App) validate() error {
 	if app.Name == "" || len(app.Name) > maxName || strings.Trim(app.Name, letters+digits+"._-") != "" || app.Name[0] == '-' {
 		return fmt.Errorf(`the app's name is %.100q, want up to %d letters, digits, ".", "_" and "-", with no "-" first`, app.Name, maxName)
@@ -114,14 +124,19 @@ func (app *App) validate() error {
 	if strings.ContainsRune(app.Command+app.BeforeStart+app.AfterStart+app.BeforeStop, 0) {
 		return errors.New("a command or hook holds a NUL")
 	}
+	if app.Service != nil {
+		return app.Service.validate(app)
+	}
 	return nil
 }
+
+func (app *App) healthTimeout() time.Duration { return cmp.Or(app.HealthTimeout, defaultTimeout) }
 
 // createRequest asks for a container that is reaped unless the start succeeds,
 // so that not even an agent that is killed halfway leaves one.
 func (app *App) createRequest() *proto.CreateRequest {
 	request := &proto.CreateRequest{
-		Handle:    new(handleOf(app.Name, app.Index)),
+		Handle:    new(handles.Of(app.Name, app.Index, 1)),
 		GraceTime: new(uint32(startGrace.Seconds())),
 		Mappings:  []*proto.PortMapping{{}, {}}, // the app's, then the console's
 		Labels:    []*proto.Label{label(nameLabel, app.Name), label(indexLabel, strconv.Itoa(app.Index))},
@@ -137,6 +152,12 @@ func (app *App) createRequest() *proto.CreateRequest {
 		if app.Limits.GetDiskBytes() > 0 && app.Limits.DiskInodes == nil {
 			request.Limits.DiskInodes = new(uint64(inodeLimit))
 		}
+	}
+	if app.Service != nil {
+		app.Service.complete(request)
+	}
+	if app.isImage() {
+		app.completeForImage(request)
 	}
 	return request
 }

@@ -15,12 +15,18 @@ const spawnOpenFiles = 16384
 
 func (l *launch) hook(script string) func(context.Context) error {
 	return func(ctx context.Context) error {
+		if l.app.isImage() {
+			return l.runImageHook(ctx, script)
+		}
 		_, err := l.exec(ctx, l.variables(), l.shell, "-c", l.hookScript(script))
 		return err
 	}
 }
 
 func (l *launch) startApp(ctx context.Context) error {
+	if l.app.isImage() {
+		return l.startImage(ctx)
+	}
 	command, err := l.command(ctx)
 	if err != nil {
 		return err
@@ -31,6 +37,9 @@ func (l *launch) startApp(ctx context.Context) error {
 		}
 	}
 	script := l.startScript(command)
+	if l.app.Service != nil {
+		return l.startDropletAsMain(ctx, script)
+	}
 	request := &proto.ExecRequest{
 		Handle: &l.Handle, Argv: []string{l.shell, "-c", script}, Env: l.variables(), Dir: new(home),
 		DiscardOutput: new(true), Log: new(true),

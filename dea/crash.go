@@ -1,6 +1,7 @@
 package dea
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/warden/warden/client"
+	"github.com/warden/warden/internal/app/handles"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/storage/archive"
 	"github.com/warden/warden/proto"
@@ -107,11 +109,16 @@ func reason(exit *proto.ExitStatus, info *proto.InfoResponse) string {
 	events := slices.DeleteFunc(slices.Clone(info.GetEvents()), func(event string) bool {
 		return event == "command exceeded maximum output" && exit.GetOutcome() != proto.ExitStatus_OUTPUT_LIMIT && exit.GetCode() != outputLimitStatus
 	})
+	exit = cmp.Or(exit, info.GetMain().GetLastExit())
 	switch {
 	case len(events) > 0:
 		return strings.Join(events, ", ")
 	case exit == nil:
 		return "another client collected its exit status"
+	case info.GetMain() != nil && exit.GetOutcome() == proto.ExitStatus_OUT_OF_MEMORY:
+		return "out of memory"
+	case info.GetMain() != nil && exit.GetOutcome() == proto.ExitStatus_LOST:
+		return "lost with its container"
 	case exit.Signal != nil:
 		return fmt.Sprintf("killed by signal %d", exit.GetSignal())
 	default:
@@ -133,7 +140,7 @@ func (i *Instance) saveLogs(ctx context.Context, parent string) (string, error) 
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return "", err
 	}
-	dir, err := os.MkdirTemp(parent, handleOf(filepath.Base(i.Name), i.Index)+time.Now().UTC().Format("-20060102T150405-"))
+	dir, err := os.MkdirTemp(parent, handles.Of(filepath.Base(i.Name), i.Index, 1)+time.Now().UTC().Format("-20060102T150405-"))
 	if err != nil {
 		return "", err
 	}

@@ -10,11 +10,14 @@ import (
 
 // variables returns the instance's variables and, over them, the user's.
 func (l *launch) variables() []string {
+	if l.app.isImage() {
+		return append([]string{fmt.Sprint("PORT=", l.containerPort), fmt.Sprint("CF_INSTANCE_INDEX=", l.Index)}, l.app.Env...)
+	}
 	return append([]string{
 		"HOME=" + home + "/app",
 		"TMPDIR=" + home + "/tmp",
-		fmt.Sprint("PORT=", l.Port),
-		fmt.Sprint("VCAP_APP_PORT=", l.Port),
+		fmt.Sprint("PORT=", l.containerPort),
+		fmt.Sprint("VCAP_APP_PORT=", l.containerPort),
 		fmt.Sprint("VCAP_CONSOLE_PORT=", l.ConsolePort),
 		fmt.Sprint("CF_INSTANCE_INDEX=", l.Index),
 	}, l.app.Env...)

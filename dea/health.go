@@ -1,13 +1,13 @@
 package dea
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/proto"
 )
 
 const (
@@ -17,11 +17,14 @@ const (
 
 // awaitHealth returns once the app is healthy, has exited, or is out of time.
 func (l *launch) awaitHealth(ctx context.Context) error {
-	timeout := cmp.Or(l.app.HealthTimeout, defaultTimeout)
+	if l.isMain {
+		return l.awaitMain(ctx)
+	}
+	timeout := l.app.healthTimeout()
 	healthy, late := l.accepts, fault.Unavailable.Of(fault.Program).New(
 		fmt.Sprintf("nothing accepted a connection on %s within %s", l.Address(), timeout), "the app must listen on 0.0.0.0:$PORT")
 	if l.stateFile != "" {
-		healthy, late = l.saysRunning, fault.Unavailable.Of(fault.Program).Errorf("the state in %q was not RUNNING within %s", l.stateFile, timeout)
+		healthy, late = l.saysRunning, l.errStateFile()
 	}
 
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -41,7 +44,15 @@ func (l *launch) watch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return errEndedEarly(exit, info)
+}
+
+func errEndedEarly(exit *proto.ExitStatus, info *proto.InfoResponse) error {
 	return fault.WrongState.Of(fault.Program).Errorf("the app ended before it was healthy: %s", reason(exit, info))
+}
+
+func (l *launch) errStateFile() error {
+	return fault.Unavailable.Of(fault.Program).Errorf("the state in %q was not RUNNING within %s", l.stateFile, l.app.healthTimeout())
 }
 
 func (l *launch) accepts(ctx context.Context) bool {

@@ -14,6 +14,7 @@ import (
 )
 
 const (
+	vcap           = "vcap"
 	home           = "/home/vcap"
 	beforeStopFile = home + "/.before_stop"
 	// maxFile bounds what is read of a droplet's own files.
@@ -73,7 +74,13 @@ func newScriptError(exit *proto.ExitStatus, info *proto.InfoResponse, output str
 
 // exec runs a program in the home directory and returns what it printed.
 func (i *Instance) exec(ctx context.Context, variables []string, argv ...string) (string, error) {
-	job, err := i.server.Exec(ctx, &proto.ExecRequest{Handle: &i.Handle, Argv: argv, Env: variables, Dir: new(home)})
+	return i.runProcess(ctx, &proto.ExecRequest{Argv: argv, Env: variables, Dir: new(home)})
+}
+
+// runProcess runs a program in the instance's container and returns what it printed.
+func (i *Instance) runProcess(ctx context.Context, request *proto.ExecRequest) (string, error) {
+	request.Handle = &i.Handle
+	job, err := i.server.Exec(ctx, request)
 	if err != nil {
 		return "", err
 	}

@@ -9,7 +9,7 @@ import (
 	protobuf "google.golang.org/protobuf/proto"
 
 	"github.com/warden/warden/client"
-	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/app/handles"
 	"github.com/warden/warden/proto"
 )
 
@@ -33,22 +33,25 @@ type launch struct {
 	// inherited is what the server puts in the environment of a process.
 	inherited []string
 	stateFile string
+	// imageUser is set only for an app that has no droplet.
+	imageUser string
 }
 
 // Start starts one instance and returns once it is healthy. From then on it runs
 // until it is stopped, whatever becomes of the agent. If a step fails or ctx
 // ends, the error is a [*StartError] and the container is destroyed.
 func (a *Agent) Start(ctx context.Context, app App) (*Instance, error) {
-	if err := app.validate(); err != nil {
-		return nil, fault.Invalid.Wrap(err)
+	if err := app.Validate(); err != nil {
+		return nil, err
 	}
 	l := &launch{agent: a, app: app}
 	err := l.runSteps(ctx)
 	if err == nil {
 		return l.Instance, nil
 	}
-	err.Handle = handleOf(app.Name, app.Index)
+	err.Handle = handles.Of(app.Name, app.Index, 1)
 	if l.Instance != nil {
+		err.Handle = l.Handle
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
 		if err.Output == "" && l.job != 0 {
@@ -63,7 +66,10 @@ func (a *Agent) Start(ctx context.Context, app App) (*Instance, error) {
 
 func (l *launch) runSteps(ctx context.Context) *StartError {
 	var err error
-	if l.droplet, err = l.agent.newDroplet(l.app.Droplet, l.app.Checksum); err != nil {
+	hasDroplet := !l.app.isImage()
+	if !hasDroplet {
+		l.droplet = &droplet{}
+	} else if l.droplet, err = l.agent.newDroplet(l.app.Droplet, l.app.Checksum); err != nil {
 		return &StartError{Step: StepFetch, Err: err}
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -82,8 +88,8 @@ func (l *launch) runSteps(ctx context.Context) *StartError {
 	}{
 		{StepCreate, true, l.create},
 		{StepNetwork, len(l.app.Egress) > 0, l.openEgress},
-		{StepFetch, true, func(ctx context.Context) error { l.holdUntil(ctx, fetched); return fetchErr }},
-		{StepExtract, true, l.extract},
+		{StepFetch, hasDroplet, func(ctx context.Context) error { l.holdUntil(ctx, fetched); return fetchErr }},
+		{StepExtract, hasDroplet, l.extract},
 		{StepBeforeStart, l.app.BeforeStart != "", l.hook(l.app.BeforeStart)},
 		{StepStart, true, l.startApp},
 		{StepHealth, !l.app.NoHealthCheck, l.awaitHealth},
@@ -103,7 +109,10 @@ func (l *launch) runSteps(ctx context.Context) *StartError {
 			return failure
 		}
 	}
-	if err := l.runStep(ctx, l.keep); err != nil {
+	if err = l.runStep(ctx, l.keep); err == nil && l.sharesPort() {
+		err = l.openPort(ctx)
+	}
+	if err != nil {
 		return &StartError{Step: StepStart, Err: err}
 	}
 	return nil
@@ -147,7 +156,13 @@ func (l *launch) create(ctx context.Context) error {
 	instance.bind(server, info)
 	instance.setPorts(created.GetMappings())
 	l.Instance = instance
-	return ctx.Err()
+	if err = ctx.Err(); err == nil && l.app.isImage() {
+		err = l.mapImagePort(ctx)
+	}
+	if err == nil && l.sharesPort() {
+		err = l.joinPort(ctx)
+	}
+	return err
 }
 
 // openEgress sends the rules that log last, since the latest match wins.

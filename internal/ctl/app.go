@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"reflect"
 	"slices"
@@ -14,201 +13,140 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/warden/warden/client"
 	"github.com/warden/warden/dea"
-	"github.com/warden/warden/internal/fault"
-	"github.com/warden/warden/proto"
+	"github.com/warden/warden/internal/app"
 )
 
 func (s *session) appCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "app",
-		Short:   "Start, list, follow and stop apps",
-		Example: examples("app start --name site ./public --command 'python3 -m http.server $PORT'", "app list", "app logs -f site", "app stop site"),
+		Use:   "app",
+		Short: "Start, scale, update, follow and stop apps",
+		Example: examples(
+			"app start --name web --image shop:1 --instances 3 --port 80 --health-path /up --restart always",
+			"app scale web 5", "app update web --image shop:2", "app list", "app logs -f web", "app stop web"),
 	}
-	cmd.AddCommand(s.appStartCommand(), s.appListCommand(), s.appLogsCommand(), s.appStopCommand())
+	cmd.AddCommand(s.appStartCommand(), s.appListCommand(), s.appLogsCommand(), s.appScaleCommand(),
+		s.appUpdateCommand(), s.appRollbackCommand(), s.appRestartCommand(), s.appStopCommand())
 	return cmd
 }
 
-// appHosts lets an agent use the session's server or fleet.
-type appHosts struct {
-	*session
-	// create is set only for starting.
-	create func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error)
-}
-
-func (h appHosts) Create(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
-	return h.create(ctx, request)
-}
-
-func (h appHosts) BulkInfo(ctx context.Context, request *proto.BulkInfoRequest) ([]*proto.BulkInfoResponse_Entry, error) {
-	response, err := ask[*proto.BulkInfoResponse](ctx, h.session, request)
-	return response.GetContainers(), err
-}
-
-func (h appHosts) Locate(ctx context.Context, handle string) (*client.Client, string, error) {
-	r, err := h.router(ctx)
+// appManager returns a manager for the session's server or fleet.
+func (s *session) appManager(ctx context.Context) (manager *app.Manager, err error) {
+	manager = &app.Manager{}
+	if !s.json {
+		var mu sync.Mutex
+		manager.Note = func(format string, args ...any) {
+			mu.Lock()
+			defer mu.Unlock()
+			s.notef(format, args...)
+		}
+	}
+	if s.fleetURL != "" {
+		manager.Hosts, manager.Store, err = s.fleetApps(ctx)
+		return manager, err
+	}
+	r, err := s.router(ctx)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	server, err := r.Host(ctx, handle) // the agent names the container's id itself
+	server, err := r.Host(ctx, "")
+	manager.Hosts, manager.Store = app.Local(server)
+	return manager, err
+}
+
+// findApp may return some instances and an error about the others.
+func (s *session) findApp(ctx context.Context, name string) ([]*dea.Instance, error) {
+	if name == "" {
+		return nil, app.NotFound(name)
+	}
+	manager, err := s.appManager(ctx)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	address, err := h.hostAddress(ctx, handle)
-	return server, cmp.Or(address, "127.0.0.1"), err
+	survey, err := manager.Survey(ctx, name)
+	if err == nil && len(survey.Instances)+len(survey.Lost) == 0 && !slices.Contains(idleApps(ctx, manager, survey), name) {
+		err = app.NotFound(name)
+	}
+	return survey.Instances, cmp.Or(err, survey.Err())
 }
 
-// appInstances may return some instances and an error about the others.
-func (s *session) appInstances(ctx context.Context, name string) ([]*dea.Instance, error) {
-	return dea.New(appHosts{session: s}, dea.Options{}).Instances(ctx, name)
-}
-
-// findApp is appInstances for an app that must exist.
-func (s *session) findApp(ctx context.Context, name string) (instances []*dea.Instance, err error) {
-	if name != "" {
-		instances, err = s.appInstances(ctx, name)
-	}
-	if len(instances) == 0 && err == nil {
-		err = fault.NotFound.Of(fault.Container).New(fmt.Sprintf("no app is named %q", name), "'wardenctl app list' shows the apps")
-	}
-	return instances, err
-}
-
-func (s *session) completeApp(cmd *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
+func (s *session) completeApp(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 	s.resolveTarget(cmd)
 	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
 	defer cancel()
-	instances, _ := s.appInstances(ctx, "") // with no server there is nothing to offer
-	for _, i := range instances {
-		if strings.HasPrefix(i.Name, prefix) && quoteWord(i.Name) == i.Name && !slices.Contains(args, i.Name) {
-			names = append(names, i.Name)
-		}
+	manager, err := s.appManager(ctx)
+	if err != nil {
+		return nil, noFiles
 	}
-	return slices.Compact(names), noFiles
+	survey, _ := manager.Survey(ctx, "") // with no server there is nothing to offer
+	names := idleApps(ctx, manager, survey)
+	for _, i := range survey.Instances {
+		names = append(names, i.Name)
+	}
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool {
+		return !strings.HasPrefix(name, prefix) || quoteWord(name) != name || slices.Contains(args, name)
+	}), noFiles
 }
 
-// An appRow is an instance in the JSON of the app commands.
-type appRow struct {
-	Name        string    `json:"name"`
-	Index       int       `json:"index"`
-	Handle      string    `json:"handle"`
-	State       dea.State `json:"state"`
-	Reason      string    `json:"reason,omitempty"`
-	Address     string    `json:"address"`
-	Host        string    `json:"host"`
-	HostPort    uint16    `json:"host_port"`
-	ConsolePort uint16    `json:"console_port"`
-	Memory      uint64    `json:"memory_bytes,omitempty"`
-	MemoryLimit uint64    `json:"memory_limit_bytes,omitempty"`
-	CreatedAt   time.Time `json:"created_at"`
-}
-
-func appRowOf(i *dea.Instance) appRow {
-	used := summarize(&proto.BulkInfoResponse_Entry{Info: i.Info})
-	return appRow{
-		Name: i.Name, Index: i.Index, Handle: i.Handle, State: i.State, Address: i.Address(), Host: i.Host, HostPort: i.Port,
-		ConsolePort: i.ConsolePort, Memory: used.Memory, MemoryLimit: used.MemoryLimit, CreatedAt: i.Created.UTC().Truncate(time.Second),
+func (s *session) completeOneApp(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, noFiles
 	}
-}
-
-func (s *session) appListCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:               "list [NAME]",
-		Aliases:           []string{"ls"},
-		Short:             "List the instances of all apps, or of one",
-		Example:           examples("app list", "app list site --json"),
-		Args:              wantArguments("at most one app's name", cobra.MaximumNArgs(1)),
-		ValidArgsFunction: s.completeApp,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			find, name := s.appInstances, ""
-			if len(args) > 0 {
-				find, name = s.findApp, args[0]
-			}
-			instances, missing := find(cmd.Context(), name)
-			if len(instances) == 0 && missing != nil {
-				return s.reportAll(missing)
-			}
-			return s.reportAll(s.printApps(cmd.Context(), instances), missing)
-		},
-	}
-}
-
-func (s *session) printApps(ctx context.Context, instances []*dea.Instance) error {
-	objects, rows := []appRow{}, [][]string{}
-	for _, i := range instances {
-		row, state := appRowOf(i), string(i.State)
-		if i.State == dea.Crashed {
-			if row.Reason, _ = i.Logs(ctx, io.Discard, io.Discard, false); row.Reason != "" { // the row stands without it
-				state += " (" + row.Reason + ")"
-			}
-		}
-		objects = append(objects, row)
-		rows = append(rows, []string{i.Name, i.Handle, state, row.Address, usage(row.Memory, row.MemoryLimit), formatAge(time.Since(i.Created))})
-	}
-	if s.json {
-		return s.printJSON(objects)
-	}
-	return s.printTable([]string{"APP", "HANDLE", "STATE", "ADDRESS", "MEMORY", "AGE"}, rows)
+	return s.completeApp(cmd, args, prefix)
 }
 
 func (s *session) appStopCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "stop NAME...",
 		Short: "Stop apps and destroy their containers",
-		Long: `Stop apps and destroy their containers, with their files and logs.
+		Long: `Stop apps and destroy their containers, with their files, logs and definitions.
 
-Each instance gets TERM, and KILL if it has not ended after ten seconds.`,
+Each instance leaves the app's port, and its connections get their drain time. Then
+it gets TERM, and KILL if it has not ended after ten seconds.`,
 		Example:           examples("app stop site"),
 		Args:              wantArguments("an app's name", cobra.MinimumNArgs(1)),
 		ValidArgsFunction: s.completeApp,
 		RunE: func(cmd *cobra.Command, names []string) error {
-			var instances []*dea.Instance
-			var failures []error
-			for _, name := range slices.Compact(slices.Sorted(slices.Values(names))) {
-				found, err := s.findApp(cmd.Context(), name)
-				instances, failures = append(instances, found...), append(failures, err)
-			}
-			if len(instances) == 0 {
-				return s.reportAll(failures...)
-			}
-			stopped, lines := []appRow{}, []string{}
-			for n, err := range stopInstances(cmd.Context(), instances) {
-				if failures = append(failures, err); err == nil {
-					row := appRowOf(instances[n])
-					row.State, row.Memory = "stopped", 0
-					stopped, lines = append(stopped, row), append(lines, row.Handle+" stopped")
-				}
-			}
-			if s.json {
-				return s.reportAll(append(failures, s.printJSON(stopped))...)
-			}
-			return s.reportAll(append(failures, s.printLines(lines))...)
+			return s.stopApps(cmd.Context(), slices.Compact(slices.Sorted(slices.Values(names))))
 		},
 	}
 }
 
-// stopInstances stops all at once and returns the outcome for each.
-func stopInstances(ctx context.Context, instances []*dea.Instance) []error {
-	outcomes := make([]error, len(instances))
+func (s *session) stopApps(ctx context.Context, names []string) error {
+	manager, err := s.appManager(ctx)
+	if err != nil {
+		return err
+	}
+	gone, failures := make([][]*dea.Instance, len(names)), make([]error, len(names))
 	var all sync.WaitGroup
-	for n, i := range instances {
-		all.Go(func() {
-			if err := i.Stop(ctx); err != nil {
-				outcomes[n] = fmt.Errorf("%s: %w", i.Handle, err)
-			}
-		})
+	for n, name := range names {
+		all.Go(func() { gone[n], failures[n] = manager.Stop(ctx, name) })
 	}
 	all.Wait()
-	return outcomes
+	stopped, lines := []appRow{}, []string{}
+	for _, i := range slices.Concat(gone...) {
+		row := appRowOf(i)
+		row.State, row.Memory, row.Serving = "stopped", 0, false
+		stopped, lines = append(stopped, row), append(lines, row.Handle+" stopped")
+	}
+	if !s.json {
+		err = s.printLines(lines)
+	} else if len(stopped) > 0 || errors.Join(failures...) == nil {
+		err = s.printJSON(stopped)
+	}
+	return s.reportAll(append(failures, err)...)
 }
 
-// splitJoined returns the errors that [dea.Agent.Instances] has joined.
-func splitJoined(err error) []error {
-	if joined, ok := err.(interface{ Unwrap() []error }); ok && reflect.TypeOf(err) == joinType {
-		return joined.Unwrap()
+// splitJoined returns the errors that [errors.Join] has joined, at any depth.
+func splitJoined(err error) (all []error) {
+	joined, ok := err.(interface{ Unwrap() []error })
+	if !ok || reflect.TypeOf(err) != joinType {
+		return []error{err}
 	}
-	return []error{err}
+	for _, one := range joined.Unwrap() {
+		all = append(all, splitJoined(one)...)
+	}
+	return all
 }
 
 // joinType tells [errors.Join] from a single message that wraps several causes.

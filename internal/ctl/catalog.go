@@ -116,5 +116,13 @@ var catalog = map[proto.Message_Type]entry{
 	proto.Message_ListVolumes:  {hidden: true, examples: words{"volume list"}},
 	proto.Message_RemoveVolume: {hidden: true, examples: words{"volume remove cache pgdata"}},
 
+	proto.Message_StartMain:      {hidden: true, examples: words{"start_main web --entrypoint ./serve --restart ALWAYS"}},
+	proto.Message_SharePort:      {hidden: true, examples: words{"share_port web --name web --host_port 80 --container_port 8080 --open"}},
+	proto.Message_WriteAppFile:   {hidden: true, examples: words{"write_app_file web notes <notes.txt"}},
+	proto.Message_ReadAppFile:    {hidden: true, examples: words{"read_app_file web record.json"}},
+	proto.Message_RemoveAppFiles: {hidden: true, examples: words{"remove_app_files web"}},
+	proto.Message_ListApps:       {hidden: true, examples: words{"list_apps"}},
+	proto.Message_LockApp:        {hidden: true, examples: words{"lock_app web"}},
+
 	proto.Message_Echo: {examples: words{"echo --message hello"}},
 }

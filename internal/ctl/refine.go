@@ -76,6 +76,12 @@ func (s *session) refine(c *requestCommand) {
 		s.refineRemoveVolume(c, request)
 	case *proto.ListVolumesRequest:
 		c.perform = s.listVolumes
+	case *proto.WriteAppFileRequest:
+		c.perform = performing(s.writeAppFile, request)
+	case *proto.ReadAppFileRequest:
+		c.perform = performing(s.readAppFile, request)
+	case *proto.LockAppRequest:
+		c.perform = performing(s.holdAppLock, request)
 	case *proto.FeaturesRequest:
 		c.perform = s.features
 	case *proto.HelloRequest:
