@@ -108,7 +108,7 @@ func parseProgram(m *initwire.Exec, description string, check bool) (*program, f
 	} else if dir != nul {
 		p.dirs = []string{user.home + "/" + dir}
 	}
-	for _, fallback := range processEnvironment(user) {
+	for _, fallback := range processEnvironment(user, m.StopSignal != 0) {
 		if _, set := p.getenv(fallback[:strings.IndexByte(fallback, '=')+1]); !set {
 			p.env = append(p.env, fallback)
 		}
