@@ -125,7 +125,7 @@ func (g *Gateway) create(c *call) error {
 		return err
 	}
 	// A client that has gone will never learn the id.
-	if err := cmp.Or(g.finishCreate(c.ctx, s, timeout), c.r.Context().Err()); err != nil {
+	if err := cmp.Or(g.finishCreate(c.ctx, s, t, timeout), c.r.Context().Err()); err != nil {
 		g.warn("destroy a sandbox that could not be set up", s, g.destroy(c.ctx, s))
 		return err
 	}
@@ -157,12 +157,15 @@ func (g *Gateway) bringUp(c *call, s *sandbox, request func([]*proto.Label) prot
 	return nil
 }
 
-func (g *Gateway) finishCreate(ctx context.Context, s *sandbox, timeout time.Duration) error {
+func (g *Gateway) finishCreate(ctx context.Context, s *sandbox, t template, timeout time.Duration) error {
 	// The time that it took to pull an image is not the customer's.
 	if time.Since(s.Started) > time.Second {
 		if err := s.setExpiry(ctx, timeout); err != nil {
 			return fmt.Errorf("the timeout passed while the sandbox was made: %w", err)
 		}
+	}
+	if t.prepared {
+		return nil
 	}
 	_, err := g.runTool(ctx, s, "root", inittool.AddUser, defaultUser)
 	if failure, ok := errors.AsType[*inittool.Failure](err); ok {

@@ -17,6 +17,8 @@ const baseTemplate = "base"
 type template struct {
 	rootfs *string // nil for the server's default
 	env    map[string]string
+	// prepared means that it has its user, with whatever rights its maker has left that.
+	prepared bool
 }
 
 func checkTemplates(templates map[string]string) error {
@@ -49,7 +51,7 @@ func (g *Gateway) findTemplate(ctx context.Context, c *customer, name string) (t
 	}
 	id := snapshotID(c, name)
 	if i := slices.IndexFunc(snapshots, func(s snapshot) bool { return s.id == id }); i >= 0 {
-		t.rootfs = snapshots[i].image.Reference
+		t.rootfs, t.prepared = snapshots[i].image.Reference, true
 		maps.Copy(t.env, snapshots[i].env)
 		return t, nil
 	}

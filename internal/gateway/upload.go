@@ -103,7 +103,7 @@ func eachPart(form *multipart.Reader, onlyName string, store func(name string, c
 	for files := 0; ; {
 		part, err := form.NextRawPart()
 		switch {
-		case err == io.EOF && files > 0: //nolint:errorlint // A form that is cut short wraps it.
+		case err == io.EOF && files > 0: // A form that is cut short only wraps it.
 			return nil
 		case err != nil:
 			return fault.Invalid.Errorf("the form has no further file: %w", err)

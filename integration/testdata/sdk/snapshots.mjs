@@ -19,11 +19,12 @@ test('a snapshot has the files, their owners and the environment', async (t) => 
     [2, [], ['alice/mine:default']])
   await assert.rejects(Sandbox.deleteSnapshot(snapshotId), /409.*in use/)
 
+  await made.commands.run('sudo rm /etc/sudoers.d/user')
   await made.createSnapshot({ name: 'mine' })
   await made.kill()
   await eventually(() => Sandbox.deleteSnapshot(snapshotId))
   assert.equal(await Sandbox.deleteSnapshot(snapshotId), false)
-  assert.equal(await (await create(t, { template: 'mine' })).files.read('f'), 'then')
+  assert.equal(await output(await create(t, { template: 'mine' }), 'cat f; ls /etc/sudoers.d'), 'then')
 
   for (const name of ['../x', 'bob/x', 'x@uid0', 'Big']) await assert.rejects(source.createSnapshot({ name }), /400/)
   await assert.rejects(source.createSnapshot({ name: 'base' }), /409/)
