@@ -16,10 +16,10 @@ import (
 )
 
 // One failed check takes an instance off its port, so one that hangs is off within
-// checkInterval and checkTimeout together.
+// checkInterval and the check's timeout together.
 const (
-	checkInterval, checkTimeout = 500 * time.Millisecond, time.Second
-	startInterval               = 100 * time.Millisecond
+	checkInterval, defaultCheckTimeout = 500 * time.Millisecond, time.Second
+	startInterval                      = 100 * time.Millisecond
 	// restartAfter is how many failures of the health path in a row end a run.
 	restartAfter = 10
 
@@ -37,6 +37,8 @@ type Service struct {
 	MaxRestarts uint32
 	// HealthPath must answer a GET with a 2xx. If it is empty, a connection is enough.
 	HealthPath string
+	// CheckTimeout is how long one health check may take; 0 is a second.
+	CheckTimeout time.Duration
 	// Port is a port of the host that the app's healthy instances share, or 0.
 	Port uint16
 	// ContainerPort is where the app listens, or 0 to have it chosen. Either way it is $PORT.
@@ -58,6 +60,8 @@ func (s *Service) validate(app *App) error {
 	}
 	return nil
 }
+
+func (s *Service) checkTimeout() time.Duration { return cmp.Or(s.CheckTimeout, defaultCheckTimeout) }
 
 func (s *Service) restarts() bool { return s.Restart != proto.MainProcess_NO }
 
@@ -119,7 +123,7 @@ func (l *launch) portCheck() *proto.StartMainRequest_PortCheck {
 	milliseconds := func(d time.Duration) *uint64 { return new(uint64(d.Milliseconds())) }
 	check := &proto.StartMainRequest_PortCheck{
 		Port: new(uint32(l.containerPort)), Path: &service.HealthPath, Retries: new(uint32(1)),
-		IntervalMs: milliseconds(checkInterval), TimeoutMs: milliseconds(checkTimeout),
+		IntervalMs: milliseconds(checkInterval), TimeoutMs: milliseconds(service.checkTimeout()),
 		StartPeriodMs: milliseconds(min(l.app.healthTimeout(), 24*time.Hour)), StartIntervalMs: milliseconds(startInterval),
 	}
 	if service.HealthPath != "" && service.restarts() {
@@ -162,9 +166,9 @@ func (l *launch) explainUnhealthy(ctx context.Context) error {
 		return late.New(fmt.Sprintf("nothing accepted a connection on its port %d within %s", l.containerPort, timeout),
 			"the app must listen on 0.0.0.0:$PORT, or else give its port as the container port")
 	}
-	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
+	ctx, cancel := context.WithTimeout(ctx, l.app.Service.checkTimeout())
 	defer cancel()
-	answer := fmt.Sprintf("it does not answer within %s", checkTimeout)
+	answer := fmt.Sprintf("it does not answer within %s", l.app.Service.checkTimeout())
 	if request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+l.Address()+path, nil); err == nil {
 		if response, err := (&http.Transport{DialContext: l.agent.options.Dial, DisableKeepAlives: true}).RoundTrip(request); err == nil {
 			answer = fmt.Sprintf("it answers %d", response.StatusCode)

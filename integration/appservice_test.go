@@ -65,11 +65,20 @@ func shopAnswers(h *harness.Host, n int) (map[string]int, error) {
 	return answers, nil
 }
 
-// checkShop fails unless port 80 gives each of the answers in turn.
-func checkShop(h *harness.Host, want ...string) error {
-	answers, err := shopAnswers(h, 3*len(want))
-	if err == nil && slices.ContainsFunc(want, func(answer string) bool { return answers[answer] != 3 }) {
+// checkShop fails unless port 80 gives each of the answers in turn, and no other. It
+// may count again, as the legacy back end begins the turn anew with any change of rules.
+func checkShop(h *harness.Host, want ...string) (err error) {
+	for range 5 {
+		answers, getErr := shopAnswers(h, 3*len(want))
+		if getErr != nil || !slices.ContainsFunc(want, func(answer string) bool { return answers[answer] != 3 }) {
+			return getErr
+		}
 		err = fmt.Errorf("the answers are %v, want each of %q three times", answers, want)
+		for answer := range answers {
+			if !slices.Contains(want, answer) {
+				return err
+			}
+		}
 	}
 	return err
 }
@@ -114,6 +123,12 @@ func TestAppPortFollowsHealth(t *testing.T) {
 	h.Container("web-1").RunAsRoot(": >/tmp/www/up")
 	awaitShop(t, h, "one 0", "one 1", "one 2")
 
+	// One that hangs still accepts connections.
+	h.Container("web-0").RunAsRoot("killall -STOP httpd")
+	harness.WaitFor(t, "the instance that hangs to leave", func() bool { return !h.Container("web-0").Info().GetSharedPort().GetServing() })
+	h.Container("web-0").RunAsRoot("killall -CONT httpd")
+	awaitShop(t, h, "one 0", "one 1", "one 2")
+
 	ctlOK(t, h, "pause", "web-0")
 	ctlOK(t, h, "stop", "web-1")
 	mustDo(t, checkShop(h, "one 2"))
@@ -129,8 +144,8 @@ func TestAppPortFollowsHealth(t *testing.T) {
 
 func TestAppPortIsItsOwn(t *testing.T) {
 	t.Parallel()
-	h, droplet := harness.Start(t, onBusybox(t)), shopDroplet(t, "one")
-	appCtl(t, h, "start", "--name", "web", droplet, "--port", "80")
+	h, droplet := harness.Start(t, onBusybox(t), harness.Iptables(harness.Legacy)), shopDroplet(t, "one")
+	appCtl(t, h, "start", "--name", "web", droplet, "--port", "80", "-i", "2")
 	h.Restart()
 	appFails(t, h, `tcp port 80 is already in use by "web"`, "start", "--name", "other", droplet, "--port", "80")
 	if taken := h.Ctl("create", "-p", "80:80"); taken.Status == 0 || !strings.Contains(taken.Stderr, "already in use") {
@@ -141,7 +156,10 @@ func TestAppPortIsItsOwn(t *testing.T) {
 	for _, port := range []string{"81", "82"} {
 		appFails(t, h, "already in use", "start", "--name", "other", droplet, "--port", port)
 	}
-	mustDo(t, checkShop(h, "one 0"))
+	mustDo(t, checkShop(h, "one 0", "one 1"))
+	if log := h.Log(); strings.Contains(log, "are restored") {
+		t.Errorf("the server does not know its own rules:\n%s", log)
+	}
 
 	appCtl(t, h, "stop", "web")
 	appCtl(t, h, "start", "--name", "other", shopDroplet(t, "two"), "--port", "80", "--container-port", "4000", "-e", "LISTEN=4000")

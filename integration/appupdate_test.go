@@ -133,6 +133,25 @@ func TestAppUpdateIsFinishedByRepeatingIt(t *testing.T) {
 	mustDo(t, checkShop(h, "one 0", "one 1"))
 }
 
+func TestAppUpdateAfterAKillDuringACreate(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t))
+	appCtl(t, h, "start", "--name", "web", shopDroplet(t, "one"), "--port", "80", "--restart", "always")
+	// The server goes on with a Create whose client has gone, and this one waits for iptables.
+	gate := harness.TempDir(t)
+	h.Shim("iptables-restore", "cd "+gate+`; cat >$$
+		if grep -q to-destination $$; then : >reached; until [ -e open ]; do sleep 0.05; done; fi
+		exec $REAL "$@" <$$`)
+	h.Restart()
+	first := appUntil(t, h, "web-0-g2: starting", "update", "web", "-e", "A=1")
+	harness.WaitFor(t, "the Create to reach iptables", func() bool { _, err := os.Stat(gate + "/reached"); return err == nil })
+	killCommand(t, first)
+	second := appUntil(t, h, "web-0-g2: starting", "update", "web", "-e", "A=1")
+	mustDo(t, os.WriteFile(gate+"/open", nil, 0o644))
+	mustDo(t, second.Wait())
+	mustList(t, h, "web-0-g2")
+}
+
 func TestAppKeepsWhatAnUpdateDoesNotName(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t, onBusybox(t))

@@ -39,10 +39,11 @@ type Definition struct {
 	Groups  []string `json:"groups,omitempty"`
 	Volumes []Volume `json:"volumes,omitempty"`
 
-	Port          uint16 `json:"port,omitempty"`
-	ContainerPort uint16 `json:"container_port,omitempty"`
-	HealthPath    string `json:"health_path,omitempty"`
-	NoHealthCheck bool   `json:"no_health_check,omitempty"`
+	Port          uint16        `json:"port,omitempty"`
+	ContainerPort uint16        `json:"container_port,omitempty"`
+	HealthPath    string        `json:"health_path,omitempty"`
+	CheckTimeout  time.Duration `json:"check_timeout_ns,omitempty"`
+	NoHealthCheck bool          `json:"no_health_check,omitempty"`
 
 	Restart     proto.MainProcess_Restart `json:"restart,omitempty"`
 	MaxRestarts uint32                    `json:"max_restarts,omitempty"`
@@ -165,6 +166,7 @@ func (d Definition) instance(name string, index int) dea.App {
 	if d.Droplet == nil || d.Restarts() || d.Port != 0 || d.ContainerPort != 0 || d.HealthPath != "" || len(d.Args) > 0 {
 		app.Service = &dea.Service{
 			Restart: d.Restart, MaxRestarts: d.MaxRestarts, HealthPath: d.HealthPath, Port: d.Port, ContainerPort: d.ContainerPort, Args: d.Args,
+			CheckTimeout: d.CheckTimeout,
 		}
 	}
 	return app

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/dea"
@@ -37,8 +37,8 @@ type Source struct {
 }
 
 // cacheDir needs m.files.mu.
-func (m *Manager) cacheDir() (string, error) {
-	if m.CacheDir != "" {
+func (m *Manager) cacheDir(source Source) (string, error) {
+	if m.CacheDir != "" || !strings.Contains(source.Location, "://") {
 		return m.CacheDir, nil
 	}
 	return m.files.directory()
@@ -48,33 +48,15 @@ func (m *Manager) cacheDir() (string, error) {
 func (m *Manager) pack(ctx context.Context, source Source) (*Droplet, error) {
 	m.files.mu.Lock()
 	defer m.files.mu.Unlock()
-	cache, err := m.cacheDir()
+	cache, err := m.cacheDir(source)
 	if err != nil {
 		return nil, err
 	}
-	digest, err := m.writeLocal(func(w io.Writer) error {
+	defer func() { _ = m.files.removeDirectory() }() // The archive is a copy of the download.
+	digest, err := m.files.write(func(w io.Writer) error {
 		return dea.New(nil, dea.Options{CacheDir: cache}).Pack(ctx, w, source.Location, source.Checksum)
 	})
 	return &Droplet{Digest: digest}, err
-}
-
-// writeLocal adds a local archive. It needs m.files.mu.
-func (m *Manager) writeLocal(fill func(io.Writer) error) (digest string, err error) {
-	dir, err := m.files.directory()
-	if err != nil {
-		return "", err
-	}
-	file, err := os.CreateTemp(dir, "droplet-")
-	if err != nil {
-		return "", err
-	}
-	hash := sha256.New()
-	if err := cmp.Or(fill(io.MultiWriter(file, hash)), file.Close()); err != nil {
-		return "", err
-	}
-	digest = hex.EncodeToString(hash.Sum(nil))
-	m.files.add(digest, Source{Location: file.Name()})
-	return digest, nil
 }
 
 // fetch returns a local copy of a droplet, from the first host that has it whole.
@@ -94,7 +76,7 @@ func (m *Manager) fetch(ctx context.Context, name string, droplet *Droplet) (Sou
 			continue
 		}
 		var digest string
-		digest, err = m.writeLocal(func(w io.Writer) error { return Download(ctx, servers[host], name, droplet.Digest, w, math.MaxUint64) })
+		digest, err = m.files.write(func(w io.Writer) error { return Download(ctx, servers[host], name, droplet.Digest, w, math.MaxUint64) })
 		if digest == droplet.Digest {
 			return m.files.byDigest[digest], nil
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
 	"time"
 
@@ -16,27 +15,6 @@ import (
 // drainPoll is no shorter because each poll lists the host's tracked connections.
 const drainPoll = 200 * time.Millisecond
 
-// placer is the hosts as the agent that starts one instance sees them.
-type placer struct {
-	Hosts
-	placement Placement
-	handle    string
-	labels    map[string]int
-}
-
-func (p placer) Create(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
-	request.Handle = &p.handle
-	for key, number := range p.labels {
-		request.Labels = append(request.Labels, &proto.Label{Key: &key, Value: new(strconv.Itoa(number))})
-	}
-	created, err := p.Place(ctx, request, p.placement)
-	if errors.Is(err, client.ErrDenied) && request.Limits.DiskInodes != nil {
-		request.Limits.DiskInodes = nil // The restricted socket takes no such limit.
-		return p.Place(ctx, request, p.placement)
-	}
-	return created, err
-}
-
 // StartInstance starts an instance of the current revision, under a handle that is
 // not in survey. It returns once that is healthy and on its port, or leaves nothing.
 func (m *Manager) StartInstance(ctx context.Context, record *Record, index int, survey Survey, placement Placement) (*dea.Instance, error) {
@@ -46,7 +24,7 @@ func (m *Manager) StartInstance(ctx context.Context, record *Record, index int, 
 func (m *Manager) startInstance(ctx context.Context, record *Record, revision Revision, index int, survey Survey, placement Placement) (*dea.Instance, error) {
 	hosts := placer{
 		Hosts: m.Hosts, placement: placement, handle: survey.freeHandle(record.Name, index, record.Generation),
-		labels: map[string]int{revisionLabel: revision.Number, generationLabel: record.Generation},
+		labels: map[string]int{revisionLabel: revision.Number, generationLabel: record.Generation}, locked: !record.unlocked,
 	}
 	app, options := revision.instance(record.Name, index), dea.Options{}
 	app.Progress = m.Step

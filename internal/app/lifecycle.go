@@ -86,8 +86,9 @@ func (m *Manager) startRecorded(ctx context.Context, record *Record, source Sour
 
 // startUnrecorded starts an app that can be listed and stopped, but not changed.
 func (m *Manager) startUnrecorded(ctx context.Context, record *Record, source Source) (_ []*dea.Instance, err error) {
+	record.unlocked = true
 	m.files.mu.Lock()
-	source.cacheDir, err = m.cacheDir()
+	source.cacheDir, err = m.cacheDir(source)
 	m.files.add("", source)
 	m.files.mu.Unlock()
 	if err != nil {

@@ -29,6 +29,9 @@ type Record struct {
 	Stopped bool `json:"stopped,omitempty"`
 	// Generation counts the rollouts.
 	Generation int `json:"generation"`
+
+	// unlocked means that there is no store, so another start of the app may be under way.
+	unlocked bool
 }
 
 // A Revision is a definition, numbered by the generation that brought it.

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"sync"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/proto"
@@ -42,36 +40,4 @@ func Download(ctx context.Context, server *client.Client, app, file string, w io
 		offset += uint64(len(piece.GetData()))
 	}
 	return fmt.Errorf("the app's file %s has over %d bytes", file, limit)
-}
-
-// localFiles are a manager's copies of droplets, in a directory that is made when needed.
-type localFiles struct {
-	// mu is held during a download, so that instances which start together share it.
-	mu       sync.Mutex
-	dir      string
-	byDigest map[string]Source
-}
-
-// directory needs mu.
-func (f *localFiles) directory() (_ string, err error) {
-	if f.dir == "" {
-		f.dir, err = os.MkdirTemp("", "warden-app-")
-	}
-	return f.dir, err
-}
-
-// add needs mu.
-func (f *localFiles) add(digest string, source Source) {
-	if f.byDigest == nil {
-		f.byDigest = map[string]Source{}
-	}
-	f.byDigest[digest] = source
-}
-
-func (f *localFiles) remove() error {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	dir := f.dir
-	f.dir, f.byDigest = "", nil
-	return os.RemoveAll(dir)
 }

@@ -123,7 +123,7 @@ interrupted, repeat it.`,
 	}
 	flags := s.bindAppFlags(cmd.Flags())
 	flags.bindRemovals()
-	for name, zero := range map[string]string{"instances": "0", "memory": "0", "disk": "0", "timeout": "", "drain": ""} {
+	for name, zero := range map[string]string{"instances": "0", "memory": "0", "disk": "0", "timeout": "", "health-timeout": "", "drain": ""} {
 		flags.Lookup(name).DefValue = zero // The default is what the app has.
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

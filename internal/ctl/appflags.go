@@ -50,10 +50,13 @@ func (f *appFlags) text(name, letter, usage string, field func(*app.Definition) 
 }
 
 func (f *appFlags) duration(name, initial, usage string, least time.Duration, field func(*app.Definition) *time.Duration) {
-	text := f.String(name, initial, usage)
+	text, bound := f.String(name, initial, usage), ""
+	if least > 0 {
+		bound = " above 0"
+	}
 	f.edits[name] = func(d *app.Definition) (err error) {
 		if *field(d), err = parseDuration(*text); err != nil || *field(d) < least {
-			return fmt.Errorf("--%s is %q, want seconds above 0, or a duration such as 90s or 5m", name, *text)
+			return fmt.Errorf("--%s is %q, want seconds%s, or a duration such as 90s or 5m", name, *text, bound)
 		}
 		return nil
 	}
@@ -109,6 +112,9 @@ func (f *appFlags) bindService() {
 		return nil
 	}
 	f.edits["health-path"], f.edits["no-health-check"] = setHealth, setHealth
+
+	f.duration("health-timeout", "1s", "`DURATION` that one health check may take", time.Millisecond,
+		func(d *app.Definition) *time.Duration { return &d.CheckTimeout })
 
 	restart := restartFlag{&proto.LaunchRequest{}}
 	f.Var(restart, "restart", "no, on-failure[:COUNT] or always; the last two also outlast a reboot")

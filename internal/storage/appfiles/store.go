@@ -132,7 +132,8 @@ func (s *Store) append(app, path string, offset uint64, data []byte) error {
 	files, used := s.usage(app)
 	used += uint64(len(data))
 	if offset == 0 {
-		if used += fileCost; files > maxFiles {
+		used += fileCost
+		if _, absent := os.Lstat(strings.TrimSuffix(path, unfinished)); absent != nil && files >= maxFiles {
 			return fault.Exhausted.Of(fault.File).Errorf("an app can have %d files", maxFiles)
 		}
 	} else if info, err := os.Stat(path); err != nil || uint64(info.Size()) != offset {
