@@ -16,15 +16,10 @@ import (
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fleet/records"
-	"github.com/warden/warden/internal/net/hostname"
 	"github.com/warden/warden/proto"
 )
 
 const (
-	// exactClaims is how often a client chooses again because others chose the
-	// same host at the same time. After that a good host will do.
-	exactClaims = 4
-	maxClaims   = 16
 	// maxHandle is the servers' limit, applied before a handle becomes a key.
 	maxHandle = 1024
 	// A host that has just joined registers its containers within milliseconds.
@@ -32,8 +27,9 @@ const (
 )
 
 // Create makes a container on the host with the most room, among those that are
-// up and not cordoned. Its handle, which the client makes up if the request has
-// none, is unique in the fleet. Paths in the request are the host's.
+// up and not cordoned; in a large fleet, among a sample of those. Its handle, which
+// the client makes up if the request has none, is unique in the fleet. Paths in the
+// request are the host's.
 //
 // A member of a group goes to the host that has the group's other members, and
 // a container that names a volume to the host that has the volume.
@@ -43,21 +39,41 @@ const (
 // is asked. If the connection breaks or ctx ends, the container may exist all
 // the same. It is then listed like any other.
 func (c *Client) Create(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
-	return c.create(ctx, request, spread{})
+	return c.create(ctx, request, spread{}, "")
 }
 
 // Spread returns a [Client.Create] for containers that should not fail
 // together, such as the instances of an app. Each goes to a host that has the
 // fewest of them, as long as it has room. The function is safe for concurrent use.
 func (c *Client) Spread() func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error) {
+	return c.SpreadFrom(nil)
+}
+
+// SpreadFrom is [Client.Spread] for containers of which some exist already. hosts
+// has the name of the host of each.
+func (c *Client) SpreadFrom(hosts []string) func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error) {
 	siblings := spread{}
+	for _, host := range hosts {
+		siblings[host]++
+	}
 	return func(ctx context.Context, request *proto.CreateRequest) (*proto.CreateResponse, error) {
-		return c.create(ctx, request, siblings)
+		return c.create(ctx, request, siblings, "")
 	}
 }
 
-func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings spread) (response *proto.CreateResponse, err error) {
-	err = c.onBestHost(ctx, request, siblings, func(host *client.Client, named *proto.CreateRequest) (err error) {
+// CreateNear is [Client.Create] that asks the named host first, unless that is down,
+// cordoned or full, or the request binds the container to another.
+func (c *Client) CreateNear(ctx context.Context, host string, request *proto.CreateRequest) (*proto.CreateResponse, error) {
+	return c.create(ctx, request, spread{}, host)
+}
+
+func (c *Client) create(ctx context.Context, request *proto.CreateRequest, siblings spread, near string) (response *proto.CreateResponse, err error) {
+	bound, err := c.boundsOf(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	bound.near = near
+	err = c.onHostWithin(ctx, bound, request, siblings, func(host *client.Client, named *proto.CreateRequest) (err error) {
 		response, err = host.Create(ctx, named)
 		return err
 	})
@@ -67,19 +83,16 @@ func (c *Client) create(ctx context.Context, request *proto.CreateRequest, sibli
 // A sender asks a host for a container, with a request that has a handle.
 type sender func(*client.Client, *proto.CreateRequest) error
 
-// onBestHost calls send for one host after another, until one has made the container.
-func (c *Client) onBestHost(ctx context.Context, request *proto.CreateRequest, siblings spread, send sender) error {
-	bound, err := c.affinityOf(ctx, request.GetVolumes())
-	if err != nil {
-		return err
+// boundsOf returns what a request's volumes and image allow.
+func (c *Client) boundsOf(ctx context.Context, request *proto.CreateRequest) (bound affinity, err error) {
+	if bound, err = c.affinityOf(ctx, request.GetVolumes()); err == nil {
+		bound.pin, err = c.pinToCommit(ctx, request.GetRootfs())
 	}
-	if bound.pin, err = c.pinToCommit(ctx, request.GetRootfs()); err != nil {
-		return err
-	}
-	return c.onHostWithin(ctx, bound, request, siblings, send)
+	return bound, err
 }
 
-// onHostWithin is onBestHost among the hosts that an affinity allows.
+// onHostWithin calls send for one host after another that an affinity allows, until
+// one has made the container.
 func (c *Client) onHostWithin(ctx context.Context, bound affinity, request *proto.CreateRequest, siblings spread, send sender) error {
 	named := request.GetHandle() != ""
 	switch handle := request.GetHandle(); {
@@ -97,7 +110,7 @@ func (c *Client) onHostWithin(ctx context.Context, bound affinity, request *prot
 
 	var failures createFailures
 	for {
-		host, claim, err := c.place(ctx, request, named, siblings, bound, failures.hosts)
+		host, claim, err := c.place(ctx, request, named, search{siblings: siblings, bound: bound, failed: failures.hosts})
 		if errors.Is(err, client.ErrHandleTaken) || ctx.Err() != nil && err != nil {
 			return err
 		} else if err != nil {
@@ -149,55 +162,4 @@ func (c *Client) requireFree(ctx context.Context, handle string) error {
 		Advice:  fmt.Sprintf("it is on host %q", at.Host),
 		Code:    string(fault.AlreadyExists), Subject: string(fault.Container),
 	}
-}
-
-// place chooses a host and claims the request's handle for it. named says that
-// the caller chose the handle, so that another container may have it.
-func (c *Client) place(ctx context.Context, request *proto.CreateRequest, named bool, siblings spread, bound affinity, failed []string) (Host, *records.Claim, error) {
-	select {
-	case c.placing <- struct{}{}:
-		defer func() { <-c.placing }()
-	case <-ctx.Done():
-		return Host{}, nil, ctx.Err()
-	}
-	groups, err := hostname.ParseGroups(request.GetGroups())
-	if err != nil {
-		return Host{}, nil, err
-	}
-	need := records.Reservation{MemoryBytes: request.GetLimits().GetMemoryBytes(), Groups: groups}
-	for attempt := range maxClaims {
-		hosts, err := c.store.Candidates(ctx)
-		if err != nil {
-			return Host{}, nil, err
-		}
-		hosts = slices.DeleteFunc(hosts, func(h records.Candidate) bool { return slices.Contains(failed, h.Name) })
-		homes, err := c.store.Homes(ctx, groups)
-		if err != nil {
-			return Host{}, nil, err
-		}
-		if hosts, err = withGroups(hosts, homes); err != nil {
-			return Host{}, nil, err
-		}
-		if hosts, err = bound.narrow(hosts); err != nil {
-			return Host{}, nil, err
-		}
-		best, err := choose(hosts, need, siblings)
-		if err != nil {
-			return Host{}, nil, err
-		}
-		claim, err := c.store.Claim(ctx, best, request.GetHandle(), need, homes, attempt < exactClaims)
-		if err == nil {
-			siblings[best.Name]++
-			return c.host(best.Name, best.Address), claim, nil
-		}
-		if !errors.Is(err, records.ErrOutdated) {
-			return Host{}, nil, err
-		}
-		if named {
-			if err := c.requireFree(ctx, request.GetHandle()); err != nil {
-				return Host{}, nil, err
-			}
-		}
-	}
-	return Host{}, nil, fmt.Errorf("gave up placing the container after %d attempts: %w", maxClaims, records.ErrOutdated)
 }

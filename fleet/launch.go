@@ -17,7 +17,11 @@ func (c *Client) Launch(ctx context.Context, request *proto.LaunchRequest) (*pro
 func (c *Client) launch(ctx context.Context, request *proto.LaunchRequest, siblings spread) (response *proto.LaunchResponse, err error) {
 	placed := &proto.LaunchRequest{}
 	protobuf.Merge(placed, request)
-	err = c.onBestHost(ctx, request.GetCreate(), siblings, func(host *client.Client, named *proto.CreateRequest) (err error) {
+	bound, err := c.boundsOf(ctx, request.GetCreate())
+	if err != nil {
+		return nil, err
+	}
+	err = c.onHostWithin(ctx, bound, request.GetCreate(), siblings, func(host *client.Client, named *proto.CreateRequest) (err error) {
 		placed.Create = named
 		response, err = host.Launch(ctx, placed)
 		return err

@@ -130,14 +130,14 @@ func (c *Client) forward(ctx context.Context, handle string, request proto.Paylo
 }
 
 func (c *Client) askAny(ctx context.Context, request proto.Payload) (proto.Payload, error) {
-	hosts, err := c.Hosts(ctx)
+	hosts, _, err := c.store.Sample(ctx)
 	if err != nil {
 		return nil, err
 	}
 	err = errNoHost
 	for _, host := range hosts[:min(len(hosts), maxHostsTried)] {
 		var response proto.Payload
-		if response, err = host.Client.Do(ctx, request); err == nil {
+		if response, err = c.connect(host.Address).Do(ctx, request); err == nil {
 			return response, nil
 		}
 		err = withHostName(host.Name, err)

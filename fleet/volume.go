@@ -52,6 +52,8 @@ func (s volumeSurvey) find(name string) ([]string, error) {
 type affinity struct {
 	// pin narrows the choice before the volumes do.
 	pin pin
+	// near is the host to try first, if the rest allows it.
+	near string
 	// volumes are sorted.
 	volumes []string
 	// hosts is nil if all the volumes are new.
@@ -87,6 +89,14 @@ func (c *Client) affinityOf(ctx context.Context, mounts []*proto.VolumeMount) (a
 		}
 	}
 	return a, nil
+}
+
+// names returns the only hosts that can matter, or nil if any can.
+func (a affinity) names() []string {
+	if a.pin.host != "" {
+		return []string{a.pin.host}
+	}
+	return slices.Clone(a.hosts)
 }
 
 // narrow returns the hosts that the container may go to.

@@ -59,7 +59,7 @@ func (l *handleList) add(handle string) {
 	records.Signal(l.changed)
 }
 
-// BenchmarkEtcdLoad gives the figures in docs/fleet.md, from etcd's own metrics.
+// BenchmarkEtcdLoad gives the figures for idle hosts in docs/fleet.md, from etcd's own metrics.
 func BenchmarkEtcdLoad(b *testing.B) {
 	for _, size := range []int{10, 100, 1000} {
 		b.Run(fmt.Sprint("hosts=", size), func(b *testing.B) {
@@ -67,7 +67,7 @@ func BenchmarkEtcdLoad(b *testing.B) {
 			store, err := records.Open([]string{etcd.URL}, nil)
 			check(b, err)
 			b.Cleanup(store.Close)
-			servers := joinAll(b, etcd.URL, store, size)
+			joinAll(b, etcd.URL, store, size)
 
 			b.Run("idle", func(b *testing.B) {
 				before := metrics(b, etcd.URL)
@@ -75,19 +75,6 @@ func BenchmarkEtcdLoad(b *testing.B) {
 					time.Sleep(auditInterval)
 				}
 				reportLoad(b, etcd.URL, before, float64(size)*b.Elapsed().Seconds(), "host/s")
-			})
-			b.Run("place", func(b *testing.B) {
-				before, n := metrics(b, etcd.URL), 0
-				for ; b.Loop(); n++ {
-					hosts, err := store.Candidates(b.Context())
-					check(b, err)
-					host, handle := hosts[n%len(hosts)], fmt.Sprint("placed-", n)
-					claim, err := store.Claim(b.Context(), host, handle, records.Reservation{}, nil, false)
-					check(b, err)
-					servers[host.Name].add(handle)
-					claim.Settle(b.Context())
-				}
-				reportLoad(b, etcd.URL, before, float64(n), "op")
 			})
 		})
 	}
@@ -101,21 +88,19 @@ func check(t testing.TB, err error) {
 }
 
 // joinAll starts members with 100 containers each, and waits until etcd has them.
-func joinAll(b *testing.B, url string, store *records.Store, size int) map[string]*handleList {
+func joinAll(b *testing.B, url string, store *records.Store, size int) {
 	const containers = 100
 	dir := b.TempDir()
 	_, err := mtls.Issue(filepath.Join(dir, "tls"), "", nil)
 	check(b, err)
 	var members sync.WaitGroup
 	b.Cleanup(members.Wait)
-	servers := map[string]*handleList{}
 	for i := range size {
 		name := fmt.Sprintf("host-%04d", i)
 		server := &handleList{changed: make(chan struct{}, 1)}
 		for n := range containers {
 			server.add(fmt.Sprintf("%05d%06d", i, n))
 		}
-		servers[name] = server
 		m, err := New(b.Context(), Options{
 			Fleet: config.Fleet{Etcd: []string{url}, Name: name, Listen: name + ":7777", TLSDir: filepath.Join(dir, "tls")},
 			Depot: filepath.Join(dir, name), Features: feature.All(), Log: slog.New(slog.DiscardHandler),
@@ -137,7 +122,6 @@ func joinAll(b *testing.B, url string, store *records.Store, size int) map[strin
 		}
 	}
 	time.Sleep(time.Second) // for the last member's duties to start
-	return servers
 }
 
 // metrics returns etcd's metrics, each summed over its labels.

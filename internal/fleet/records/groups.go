@@ -28,19 +28,19 @@ func (s *Store) Homes(ctx context.Context, groups []string) (Homes, error) {
 	if len(groups) == 0 {
 		return Homes{}, nil
 	}
-	gets := []clientv3.Op{getKeys(awaitedPrefix), getKeys(membersPrefix)}
+	var gets []clientv3.Op
 	for _, group := range groups {
 		gets = append(gets, get(groupsPrefix+group))
 	}
-	found, _, err := s.read(ctx, gets...)
+	found, awaited, err := s.readWithAwaited(ctx, gets...)
 	if err != nil {
 		return nil, err
 	}
 	homes := Homes{}
 	for i, group := range groups {
-		if host := found[2+i].text(); host != "" {
+		if host := found[i].text(); host != "" {
 			homes[group] = host
-		} else if awaited := awaitedHosts(found[0], found[1]); len(awaited) > 0 {
+		} else if len(awaited) > 0 {
 			return nil, Awaiting(awaited[0])
 		}
 	}

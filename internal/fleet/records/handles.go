@@ -32,8 +32,9 @@ type Location struct {
 // member's containers, it returns [ErrAwaited].
 func (s *Store) Locate(ctx context.Context, handle string) (Location, error) {
 	found, _, err := s.read(ctx, get(handlesPrefix+handle))
+	var awaited []string
 	if err == nil && len(found[0]) == 0 {
-		found, _, err = s.read(ctx, get(handlesPrefix+handle), get(featuresKey), getKeys(awaitedPrefix), getKeys(membersPrefix))
+		found, awaited, err = s.readWithAwaited(ctx, get(handlesPrefix+handle), get(featuresKey))
 	}
 	switch {
 	case err != nil:
@@ -41,10 +42,9 @@ func (s *Store) Locate(ctx context.Context, handle string) (Location, error) {
 	case len(found[0]) > 0:
 	case len(found[1]) == 0:
 		return Location{}, ErrNoMembers
+	case len(awaited) > 0:
+		return Location{}, Awaiting(awaited[0])
 	default:
-		if awaited := awaitedHosts(found[2], found[3]); len(awaited) > 0 {
-			return Location{}, Awaiting(awaited[0])
-		}
 		return Location{Handle: handle}, nil
 	}
 	at := Location{Handle: handle, Host: found[0].text(), revision: found[0].revision()}
@@ -82,9 +82,28 @@ func (s *Store) HostsByHandle(ctx context.Context) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts := make(map[string]string, len(found[0]))
-	for _, kv := range found[0] {
+	return hostsByHandle(found[0]), nil
+}
+
+// HostsByPrefix returns the host of every handle that begins with prefix. Like
+// [Store.Locate], it fails while etcd may be missing some.
+func (s *Store) HostsByPrefix(ctx context.Context, prefix string) (map[string]string, error) {
+	found, awaited, err := s.readWithAwaited(ctx, getAll(handlesPrefix+prefix), get(featuresKey))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(found[1]) == 0:
+		return nil, ErrNoMembers
+	case len(awaited) > 0:
+		return nil, Awaiting(awaited[0])
+	}
+	return hostsByHandle(found[0]), nil
+}
+
+func hostsByHandle(found entries) map[string]string {
+	hosts := make(map[string]string, len(found))
+	for _, kv := range found {
 		hosts[string(kv.Key[len(handlesPrefix):])] = string(kv.Value)
 	}
-	return hosts, nil
+	return hosts
 }

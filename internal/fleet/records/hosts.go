@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 	"strings"
 
@@ -14,44 +13,6 @@ import (
 	"github.com/warden/warden/compat"
 	"github.com/warden/warden/internal/fault"
 )
-
-// A Candidate is a host that is up, with its reservations added to its load.
-type Candidate struct {
-	Name string
-	Live
-	Cordoned bool
-
-	liveAt, readAt int64
-}
-
-// Candidates returns the hosts that are up, by name.
-func (s *Store) Candidates(ctx context.Context) ([]Candidate, error) {
-	found, revision, err := s.read(ctx, getAll(livePrefix), getKeys(cordonsPrefix), getAll(pendingPrefix))
-	if err != nil {
-		return nil, err
-	}
-	cordoned := names(found[1], cordonsPrefix)
-	hosts := make([]Candidate, len(found[0]))
-	byName := map[string]*Candidate{}
-	for i, kv := range found[0] {
-		name := strings.TrimPrefix(string(kv.Key), livePrefix)
-		live, err := decode[Live](found[0][i:])
-		if err != nil {
-			return nil, err
-		}
-		hosts[i] = Candidate{name, live, cordoned[name], kv.ModRevision, revision}
-		byName[name] = &hosts[i]
-	}
-	reservations, err := decodeAll[Reservation](found[2], pendingPrefix)
-	for key, r := range reservations {
-		name, _, _ := strings.Cut(key, "/")
-		if host := byName[name]; host != nil {
-			host.Containers++
-			host.MemoryReservedBytes += min(r.MemoryBytes, math.MaxUint64-host.MemoryReservedBytes)
-		}
-	}
-	return hosts, err
-}
 
 func names(found entries, prefix string) map[string]bool {
 	set := map[string]bool{}
@@ -112,7 +73,7 @@ func (s *Store) CountPlaced(ctx context.Context, hosts []Host) (counts []int, er
 	for batch := range slices.Chunk(hosts, maxOps) {
 		var gets []clientv3.Op
 		for _, host := range batch {
-			gets = append(gets, clientv3.OpGet(placedKey(host.Name, ""), clientv3.WithPrefix(), clientv3.WithCountOnly()))
+			gets = append(gets, count(placedKey(host.Name, "")))
 		}
 		reply, err := s.commit(ctx, nil, gets...)
 		if err != nil {

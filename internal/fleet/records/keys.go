@@ -14,7 +14,8 @@ const (
 	featuresKey = root + "features"
 	idKey       = root + "id"
 	commonKey   = root + "common"
-	leaderKey   = root + "leader" // concurrency.Election appends /LEASE
+	leaderKey   = root + "leader"   // concurrency.Election appends /LEASE
+	sectionsKey = root + "sections" // /NUMBER follows it in the keys of the sections
 
 	// A host's name follows these.
 	membersPrefix = root + "members/"
@@ -32,6 +33,10 @@ const (
 	// HOST/HANDLE follows these, so that a member reads only its own.
 	placedPrefix  = root + "placed/"
 	pendingPrefix = root + "pending/"
+
+	// An app's name follows the first, and APP/LEASE the second.
+	appsPrefix  = root + "apps/"
+	locksPrefix = root + "locks/"
 )
 
 func placedKey(host, handle string) string  { return placedPrefix + host + "/" + handle }
@@ -47,6 +52,10 @@ func get(key string) clientv3.Op       { return clientv3.OpGet(key) }
 func getAll(prefix string) clientv3.Op { return clientv3.OpGet(prefix, clientv3.WithPrefix()) }
 func getKeys(prefix string) clientv3.Op {
 	return clientv3.OpGet(prefix, clientv3.WithPrefix(), clientv3.WithKeysOnly())
+}
+
+func count(prefix string) clientv3.Op {
+	return clientv3.OpGet(prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
 }
 
 func put[R record](key string, value R, options ...clientv3.OpOption) clientv3.Op {

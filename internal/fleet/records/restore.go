@@ -81,6 +81,20 @@ func awaitedHosts(awaited, members entries) (hosts []string) {
 	return hosts
 }
 
+// readWithAwaited is read that also returns the awaited hosts. It reads the list
+// of members only if some host may be one.
+func (s *Store) readWithAwaited(ctx context.Context, gets ...clientv3.Op) (found []entries, awaited []string, err error) {
+	n := len(gets)
+	gets = append(slices.Clip(gets), getKeys(awaitedPrefix))
+	if found, _, err = s.read(ctx, gets...); err != nil || len(found[n]) == 0 {
+		return found, nil, err
+	}
+	if found, _, err = s.read(ctx, append(gets, getKeys(membersPrefix))...); err != nil {
+		return nil, nil, err
+	}
+	return found, awaitedHosts(found[n], found[n+1]), nil
+}
+
 // Awaiting returns the [ErrAwaited] that names a host.
 func Awaiting(host string) error {
 	return fault.Advise(fmt.Errorf("%w: host %q has yet to register its own", ErrAwaited, host),
