@@ -92,3 +92,4 @@ logging:
 #  name: a
 #  listen: 198.51.100.1:7777
 #  tls_dir: /etc/warden/tls
+#  replace_after: 60

@@ -4,7 +4,9 @@ import (
 	"context"
 	"sync"
 
+	"github.com/warden/warden/internal/feature"
 	"github.com/warden/warden/internal/fleet/membership"
+	"github.com/warden/warden/internal/fleetapp"
 )
 
 // reported is a server as its fleet sees it.
@@ -23,9 +25,12 @@ func (r reported) Groups() (groups []string) {
 // otherwise, as when etcd was down, arrives on refused.
 func startInFleet(ctx context.Context, options Options) (srv *Server, leave func(), refused <-chan error, err error) {
 	cfg := options.Config
-	member, err := membership.New(ctx, membership.Options{
-		Fleet: *cfg.Fleet, Depot: cfg.Server.Depot, Features: cfg.Server.Features, Log: options.Log,
-	})
+	joining := membership.Options{Fleet: *cfg.Fleet, Depot: cfg.Server.Depot, Features: cfg.Server.Features, Log: options.Log}
+	if cfg.Server.Features.Has(feature.FleetApps) {
+		// This is a client like any other, of this server too.
+		joining.Lead = func(ctx context.Context) error { return fleetapp.Lead(ctx, *cfg.Fleet, options.Log) }
+	}
+	member, err := membership.New(ctx, joining)
 	if err != nil {
 		return nil, nil, nil, err
 	}

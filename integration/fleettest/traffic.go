@@ -3,10 +3,13 @@ package fleettest
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/warden/warden/integration/harness"
@@ -42,17 +45,43 @@ func (f *Fleet) StartTraffic() *Traffic {
 	if err := json.Unmarshal([]byte(f.Ctl("app", "list", "--json")), &instances); err != nil || len(instances) == 0 {
 		f.t.Fatalf("app list gave %d instances: %v", len(instances), err)
 	}
+	var requests []func() error
+	for _, instance := range instances {
+		requests = append(requests, func() error { return f.get(instance.Address) })
+	}
+	return f.repeat(requests...)
+}
+
+// StartBalancedTraffic is StartTraffic as a load balancer would send it: to a port
+// of each host in turn, until one takes the connection.
+func (f *Fleet) StartBalancedTraffic(port string) *Traffic {
+	return f.repeat(func() (err error) {
+		// The second round is for an app that moved to an earlier host during the first.
+		for _, h := range slices.Repeat(f.Hosts, 2) {
+			if err = f.get(h.IP + ":" + port); !errors.Is(err, syscall.ECONNREFUSED) {
+				break
+			}
+		}
+		return err
+	})
+}
+
+func (f *Fleet) get(address string) error {
+	got, err := f.Outside.Get("http://" + address + "/")
+	if err == nil && got != page {
+		err = fmt.Errorf("%s answered %q", address, got)
+	}
+	return err
+}
+
+func (f *Fleet) repeat(requests ...func() error) *Traffic {
 	ctx, stop := context.WithCancel(f.Outside.Context())
 	traffic := &Traffic{stop: stop}
 	f.t.Cleanup(func() { traffic.Stop() })
-	for _, instance := range instances {
+	for _, request := range requests {
 		traffic.senders.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
-				got, err := f.Outside.Get("http://" + instance.Address + "/")
-				if err == nil && got != page {
-					err = fmt.Errorf("%s answered %q", instance.Address, got)
-				}
-				traffic.count(err)
+				traffic.count(request())
 			}
 		})
 	}

@@ -61,22 +61,6 @@ type Volume struct {
 // Restarts reports whether the app has a restart policy.
 func (d Definition) Restarts() bool { return d.Restart != proto.MainProcess_NO }
 
-// Pinned reports whether the app needs something that only its own host has.
-func (d Definition) Pinned() bool { return d.PinnedBy() != "" }
-
-// PinnedBy says why the app cannot move to another host, or is empty if it can.
-func (d Definition) PinnedBy() string {
-	switch {
-	case len(d.Volumes) > 0:
-		return "has a volume"
-	case len(d.Groups) > 0:
-		return "is in a group"
-	case feature.IsCommit(d.Rootfs):
-		return "runs a committed image"
-	}
-	return ""
-}
-
 // check refuses what package dea would not.
 func (d Definition) check() error {
 	switch {

@@ -20,8 +20,8 @@ import (
 	"github.com/warden/warden/proto"
 )
 
-// dropletCopies is how many hosts of a fleet keep each droplet.
-const dropletCopies = 3
+// DropletCopies is how many hosts of a fleet keep each droplet.
+const DropletCopies = 3
 
 // A Droplet is an archive that servers keep, under its SHA-256.
 type Droplet struct {
@@ -104,8 +104,8 @@ func (m *Manager) store(ctx context.Context, name string, droplet *Droplet) erro
 	copies := len(slices.DeleteFunc(slices.Clone(droplet.Hosts), func(host string) bool { return servers[host] == nil }))
 	others := slices.DeleteFunc(keepers(name, servers), func(host string) bool { return slices.Contains(droplet.Hosts, host) })
 	err = fault.Unavailable.Errorf("no host is up")
-	for _, host := range others[:min(len(others), 2*dropletCopies)] {
-		if copies >= dropletCopies {
+	for _, host := range others[:min(len(others), 2*DropletCopies)] {
+		if copies >= DropletCopies {
 			break
 		}
 		if err = m.copyTo(ctx, servers[host], name, droplet); err == nil {
@@ -173,7 +173,7 @@ func (m *Manager) prune(ctx context.Context, name string, record *Record, hosts 
 		}
 	}
 	servers, _ := m.Hosts.Servers(ctx)
-	usual := keepers(name, servers)[:min(len(servers), dropletCopies)]
+	usual := keepers(name, servers)[:min(len(servers), DropletCopies)]
 	for _, host := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(hosts, usual)))) {
 		if server := servers[host]; server != nil {
 			_, _ = server.Do(ctx, &proto.RemoveAppFilesRequest{App: &name, Keep: keep})

@@ -126,8 +126,8 @@ func (m *Manager) retireAll(ctx context.Context, record *Record, instances []*de
 	return gone, errors.Join(outcomes...)
 }
 
-// discard is retireAll for a command that must go on after a hook has failed.
-func (m *Manager) discard(ctx context.Context, record *Record, instances []*dea.Instance) error {
+// Discard retires instances together. It fails only if one is left, and not for a hook.
+func (m *Manager) Discard(ctx context.Context, record *Record, instances []*dea.Instance) error {
 	gone, err := m.retireAll(ctx, record, instances)
 	for _, i := range gone {
 		m.notef("%s: stopped", i.Handle)

@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/warden/warden/internal/fault"
+	"github.com/warden/warden/internal/feature"
 )
 
 const (
@@ -27,6 +28,8 @@ type Record struct {
 	Rollout *Rollout `json:"rollout,omitempty"`
 	// Stopped means that the app is to be forgotten once its last instance has gone.
 	Stopped bool `json:"stopped,omitempty"`
+	// HasVolumes says that the instances mount a volume, which may be one that the image declares.
+	HasVolumes bool `json:"has_volumes,omitempty"`
 	// Generation counts the rollouts.
 	Generation int `json:"generation"`
 
@@ -59,6 +62,19 @@ const (
 	KindRollback Kind = "rollback"
 	KindRestart  Kind = "restart"
 )
+
+// PinnedBy says why the app cannot move to another host, or is empty if it can.
+func (r *Record) PinnedBy() string {
+	switch {
+	case len(r.Current.Volumes) > 0 || r.HasVolumes:
+		return "has a volume"
+	case len(r.Current.Groups) > 0:
+		return "is in a group"
+	case feature.IsCommit(r.Current.Rootfs):
+		return "runs a committed image"
+	}
+	return ""
+}
 
 func (r *Record) pending(kind Kind) bool { return r.Rollout != nil && r.Rollout.Kind == kind }
 

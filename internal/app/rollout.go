@@ -67,6 +67,13 @@ func (m *Manager) roll(ctx context.Context, record *Record) error {
 
 // finish makes a rollout's target the current revision.
 func (m *Manager) finish(ctx context.Context, record *Record) error {
+	survey, err := m.Survey(ctx, record.Name)
+	if err != nil {
+		return err
+	}
+	if len(survey.Instances) > 0 {
+		record.HasVolumes = slices.ContainsFunc(survey.Instances, HasVolume)
+	}
 	hosts := record.dropletHosts()
 	if record.Rollout.Target.Number != record.Current.Number {
 		record.Previous = new(record.Current)
@@ -100,7 +107,7 @@ func (m *Manager) replace(ctx context.Context, record *Record, wanted func(*dea.
 			return err
 		}
 	}
-	return m.discard(ctx, record, slices.DeleteFunc(survey.Instances, func(i *dea.Instance) bool { return i.Index < record.Instances }))
+	return m.Discard(ctx, record, slices.DeleteFunc(survey.Instances, func(i *dea.Instance) bool { return i.Index < record.Instances }))
 }
 
 // replaceAt returns what there is of the app afterwards. The old instances are
@@ -133,9 +140,9 @@ func (m *Manager) replaceAt(ctx context.Context, record *Record, survey Survey, 
 	return survey, m.discardDrained(ctx, record, old)
 }
 
-// discardDrained is discard for instances that have had their drain time.
+// discardDrained is Discard for instances that have had their drain time.
 func (m *Manager) discardDrained(ctx context.Context, record *Record, instances []*dea.Instance) error {
-	return m.discard(ctx, &Record{Name: record.Name}, instances)
+	return m.Discard(ctx, &Record{Name: record.Name}, instances)
 }
 
 func (m *Manager) startSuccessor(ctx context.Context, record *Record, survey Survey, index int, old []*dea.Instance) (*dea.Instance, error) {
@@ -150,6 +157,15 @@ func (m *Manager) startSuccessor(ctx context.Context, record *Record, survey Sur
 	}
 	m.notef("%s: healthy", handle)
 	return next, sleep(ctx, probation)
+}
+
+// Prove gives a new instance time to fail. If it does, Prove retires it and says why.
+func (m *Manager) Prove(ctx context.Context, record *Record, next *dea.Instance) error {
+	if err := sleep(ctx, probation); err != nil {
+		return err
+	}
+	_, err := m.confirm(ctx, record, next, nil)
+	return err
 }
 
 // confirm surveys the app. If the next instance does not run well, it puts the old
@@ -178,7 +194,7 @@ func (m *Manager) confirm(ctx context.Context, record *Record, next *dea.Instanc
 		}
 		return nil
 	})
-	return survey, errors.Join(failure, m.discard(ctx, record, []*dea.Instance{now}))
+	return survey, errors.Join(failure, m.Discard(ctx, record, []*dea.Instance{now}))
 }
 
 // Sound reports whether a surveyed instance runs, is healthy, and is on its port if it has one.

@@ -66,7 +66,7 @@ func (m *Manager) trim(ctx context.Context, record *Record) error {
 			}
 		}
 	}
-	return m.discard(ctx, record, surplus)
+	return m.Discard(ctx, record, surplus)
 }
 
 // reopen puts a surveyed instance on its port, if a killed command left it off.
@@ -84,7 +84,7 @@ func (m *Manager) tidy(ctx context.Context, record *Record) (Survey, error) {
 	if err != nil {
 		return survey, err
 	}
-	if err := survey.Err(); err != nil && record.Current.Pinned() {
+	if err := survey.Err(); err != nil && record.PinnedBy() != "" {
 		return survey, err // Nothing can stand in for it on another host.
 	}
 	for _, lost := range survey.Lost {
@@ -92,5 +92,5 @@ func (m *Manager) tidy(ctx context.Context, record *Record) (Survey, error) {
 	}
 	leftovers := slices.DeleteFunc(slices.Clone(survey.Instances), func(i *dea.Instance) bool { return !Unfinished(i) })
 	survey.Instances = slices.DeleteFunc(survey.Instances, Unfinished)
-	return survey, m.discard(ctx, record, leftovers)
+	return survey, m.Discard(ctx, record, leftovers)
 }

@@ -150,6 +150,9 @@ func (r *Record) Surplus(survey Survey) (surplus []*dea.Instance) {
 	return surplus
 }
 
+// HasVolume reports whether a surveyed instance mounts a volume.
+func HasVolume(i *dea.Instance) bool { return len(i.Info.GetVolumes()) > 0 }
+
 // RevisionOf returns the number of the revision that a surveyed instance runs, or 0.
 func RevisionOf(i *dea.Instance) int { return number(i, revisionLabel) }
 

@@ -92,6 +92,9 @@ func (r *reader) completeUsers() {
 	}
 }
 
+// defaultReplaceAfter gives a restart of the server, or a quick reboot, time to end.
+const defaultReplaceAfter = 60
+
 func (r *reader) completeFleet() {
 	fleet := &r.draft.fleet
 	keys := []string{"fleet.etcd", "fleet.name", "fleet.listen", "fleet.tls_dir"}
@@ -104,6 +107,7 @@ func (r *reader) completeFleet() {
 			r.failKey(key, errors.New("missing; a member of a fleet needs etcd, name, listen and tls_dir"))
 		}
 	}
+	fleet.ReplaceAfter = cmp.Or(fleet.ReplaceAfter, defaultReplaceAfter)
 	r.draft.Fleet = fleet
 }
 

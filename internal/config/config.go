@@ -85,6 +85,8 @@ type User struct {
 type Fleet struct {
 	Etcd                 []string
 	Name, Listen, TLSDir string
+	// ReplaceAfter is how many seconds a host must be unreachable before its apps move.
+	ReplaceAfter uint32
 }
 
 // defaults leaves out the port pool and the id blocks, which depend on the host

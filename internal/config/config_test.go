@@ -114,7 +114,7 @@ func TestValues(t *testing.T) {
 		{"port: {pool_start_port: 64000}", func(c *Config) any { return c.Port }, "{64000 1001}"},
 		{"port: {pool_start_port: 65500}", func(c *Config) any { return c.Port }, "{65500 36}"},
 		{"user: {pool_size: 20000}", func(c *Config) any { return c.User.blocks().end }, "2147352576"},
-		{"fleet: {etcd: 'http://192.0.2.1:2379', name: a, listen: '192.0.2.2:7777', tls_dir: /t}", func(c *Config) any { return *c.Fleet }, "{[http://192.0.2.1:2379] a 192.0.2.2:7777 /t}"},
+		{"fleet: {etcd: 'http://192.0.2.1:2379', name: a, listen: '192.0.2.2:7777', tls_dir: /t}", func(c *Config) any { return *c.Fleet }, "{[http://192.0.2.1:2379] a 192.0.2.2:7777 /t 60}"},
 	} {
 		if cfg, warnings := mustParse(t, c.text); fmt.Sprint(c.get(cfg)) != c.want || warnings != nil {
 			t.Errorf("%s gives %v and %q, want %s", c.text, c.get(cfg), warnings, c.want)
@@ -153,6 +153,7 @@ func TestWrongValuesNameFileKeyAndWhatIsAllowed(t *testing.T) {
 		"port: {pool_start_port: 65000, pool_size: 600}":       "want at most the 536 ports",
 		"user: {id_block_start: 2147000000}":                   "user.id_block_start: got 2147000000, want at most 2080374784",
 		"user: {id_block_start: 65536, pool_start_uid: 70000}": "outside the id blocks",
+		"fleet: {replace_after: 0}":                            "from 1 to",
 		"fleet: {name: a}":                                     "w.yml: fleet.etcd: missing",
 		"fleet: {listen: ':7777'}":                             "that clients can reach",
 		"&a {<<: *a}":                                          "more than 10000 keys",

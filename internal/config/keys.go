@@ -85,6 +85,8 @@ func (d *draft) keys() map[string]setter {
 		"fleet.name":    memberName().into(&d.fleet.Name),
 		"fleet.listen":  hostPort().into(&d.fleet.Listen),
 		"fleet.tls_dir": absolutePath().into(&d.fleet.TLSDir),
+
+		"fleet.replace_after": number[uint32](1, math.MaxUint32).into(&d.fleet.ReplaceAfter),
 	}
 	for name := range strings.FieldsSeq("as core cpu data fsize locks memlock msgqueue nice nofile nproc rss rtprio sigpending stack") {
 		keys["server.container_rlimits."+name] = func(node *yaml.Node) (err error) {

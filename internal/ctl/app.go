@@ -30,17 +30,21 @@ func (s *session) appCommand() *cobra.Command {
 	return cmd
 }
 
-// appManager returns a manager for the session's server or fleet.
-func (s *session) appManager(ctx context.Context) (manager *app.Manager, err error) {
-	manager = &app.Manager{}
-	if !s.json {
-		var mu sync.Mutex
-		manager.Note = func(format string, args ...any) {
-			mu.Lock()
-			defer mu.Unlock()
+// appNotes returns what prints the progress of an app's command. It is safe for concurrent use.
+func (s *session) appNotes() func(format string, args ...any) {
+	var mu sync.Mutex
+	return func(format string, args ...any) {
+		mu.Lock()
+		defer mu.Unlock()
+		if !s.json {
 			s.notef(format, args...)
 		}
 	}
+}
+
+// appManager returns a manager for the session's server or fleet.
+func (s *session) appManager(ctx context.Context) (manager *app.Manager, err error) {
+	manager = &app.Manager{Note: s.appNotes()}
 	if s.fleetURL != "" {
 		manager.Hosts, manager.Store, err = s.fleetApps(ctx)
 		return manager, err

@@ -3,45 +3,32 @@ package ctl
 import (
 	"context"
 
-	"github.com/warden/warden/client"
 	"github.com/warden/warden/internal/app"
-	"github.com/warden/warden/proto"
+	"github.com/warden/warden/internal/fleetapp"
 )
 
 // fleetApps returns the hosts of the session's fleet, and its store if it has one.
 func (s *session) fleetApps(ctx context.Context) (app.Hosts, app.Store, error) {
-	r, err := s.router(ctx)
+	apps, err := s.openFleetApps(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	create, err := s.spreader(ctx)
-	return fleetHosts{s, r, create}, nil, err
+	store, err := apps.Store(ctx)
+	return apps.Hosts(), store, err
 }
 
-type fleetHosts struct {
-	session *session
-	router  router
-	create  func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error)
-}
-
-func (h fleetHosts) Place(ctx context.Context, request *proto.CreateRequest, _ app.Placement) (*proto.CreateResponse, error) {
-	return h.create(ctx, request)
-}
-
-func (h fleetHosts) BulkInfo(ctx context.Context, request *proto.BulkInfoRequest) ([]*proto.BulkInfoResponse_Entry, error) {
-	response, err := ask[*proto.BulkInfoResponse](ctx, h.session, request)
-	return response.GetContainers(), err
-}
-
-func (h fleetHosts) Locate(ctx context.Context, handle string) (*client.Client, string, error) {
-	server, err := h.router.Host(ctx, handle)
-	if err != nil {
-		return nil, "", err
+// openFleetApps connects on first use. The session closes the result.
+func (s *session) openFleetApps(ctx context.Context) (*fleetapp.Fleet, error) {
+	if s.fleetURL == "" {
+		return nil, errNoFleet
 	}
-	address, err := h.session.hostAddress(ctx, handle)
-	return server, address, err
-}
-
-func (h fleetHosts) Servers(ctx context.Context) (map[string]*client.Client, error) {
-	return h.router.Hosts(ctx)
+	r, err := s.router(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f := r.(*fleetRouter)
+	if f.apps == nil {
+		f.apps, err = fleetapp.Open(s.etcdURLs(), s.fleetTLSDir())
+	}
+	return f.apps, err
 }

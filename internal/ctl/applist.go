@@ -88,7 +88,36 @@ func (s *session) listApps(ctx context.Context, names []string) error {
 			s.notef("%s has no instances; 'wardenctl app scale' starts some, and 'wardenctl app stop' removes it.", name)
 		}
 	}
+	for n, lost := range survey.Lost {
+		if why := whyNotReplaced(ctx, manager, lost); why != "" && s.fleetURL != "" {
+			survey.Lost[n].Err = fmt.Errorf("%w; it is not replaced, because the app %s", lost.Err, why)
+		}
+	}
 	return s.reportAll(err, survey.Err())
+}
+
+// whyNotReplaced is empty if a fleet's leader can replace an instance, or has no need to.
+func whyNotReplaced(ctx context.Context, manager *app.Manager, lost app.Lost) string {
+	if manager.Store == nil {
+		return ""
+	}
+	name, _, _ := app.ParseHandle(lost.Handle)
+	record, _ := manager.Store.Load(ctx, name) // The error stands without a reason.
+	switch {
+	case record == nil || lost.Index >= record.Instances:
+		return ""
+	case record.PinnedBy() != "":
+		return record.PinnedBy()
+	case !record.Current.Restarts():
+		return "has no restart policy"
+	case record.Current.Droplet == nil:
+		return ""
+	}
+	up, err := manager.Hosts.Servers(ctx)
+	if err == nil && !slices.ContainsFunc(record.Current.Droplet.Hosts, func(host string) bool { return up[host] != nil }) {
+		return "has its droplet only on hosts that are down"
+	}
+	return ""
 }
 
 // idleApps returns the apps that have a definition, and no container in survey.
@@ -119,7 +148,7 @@ func (s *session) printApps(ctx context.Context, manager *app.Manager, instances
 			records[i.Name], _ = manager.Store.Load(ctx, i.Name) // and without this
 		}
 		if record := records[i.Name]; record != nil && s.fleetURL != "" {
-			row.Pinned = record.Current.PinnedBy()
+			row.Pinned = record.PinnedBy()
 		}
 		rows = append(rows, row)
 	}

@@ -1,7 +1,6 @@
 package ctl
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"fmt"
@@ -38,21 +37,24 @@ commands work on the whole fleet too.`,
 			func(ctx context.Context, store *records.Store, name string) error {
 				return store.Cordon(ctx, name, false)
 			}),
+		s.fleetDrainCommand(),
 		s.onMember("remove", "Forget a host that is down, and free its handles", "%s is no longer a member",
 			func(ctx context.Context, store *records.Store, name string) error { return store.Remove(ctx, name) }),
 	)
 	return cmd
 }
 
+var errNoFleet = fault.Invalid.New("no fleet is named", "give its etcd's URL with --fleet or WARDEN_FLEET")
+
 // withStore runs a task on the fleet's state. It talks to no host, so it needs
 // certificates only if etcd does.
 func (s *session) withStore(task func(*records.Store) error) error {
 	if s.fleetURL == "" {
-		return fault.Invalid.New("no fleet is named", "give its etcd's URL with --fleet or WARDEN_FLEET")
+		return errNoFleet
 	}
 	var tlsConfig *tls.Config
 	if s.tlsDir != "" || strings.Contains(s.fleetURL, "https:") {
-		identity, err := mtls.Load(cmp.Or(s.tlsDir, defaultTLSDir))
+		identity, err := mtls.Load(s.fleetTLSDir())
 		if err != nil {
 			return err
 		}

@@ -3,11 +3,11 @@ package ctl
 import (
 	"cmp"
 	"context"
-	"net"
 	"strings"
 
 	"github.com/warden/warden/client"
 	"github.com/warden/warden/fleet"
+	"github.com/warden/warden/internal/fleetapp"
 	"github.com/warden/warden/proto"
 )
 
@@ -17,23 +17,27 @@ const defaultTLSDir = "/etc/warden/tls"
 type fleetRouter struct {
 	*fleet.Client
 	notef func(format string, args ...any)
+	// apps is nil until a command needs it.
+	apps *fleetapp.Fleet
 }
 
 func (s *session) etcdURLs() []string {
 	return strings.FieldsFunc(s.fleetURL, func(r rune) bool { return r == ',' || r == ' ' })
 }
 
+func (s *session) fleetTLSDir() string { return cmp.Or(s.tlsDir, defaultTLSDir) }
+
 func (s *session) dialFleet(context.Context) (router, error) {
-	c, err := fleet.New(s.etcdURLs(), cmp.Or(s.tlsDir, defaultTLSDir))
+	c, err := fleet.New(s.etcdURLs(), s.fleetTLSDir())
 	if err != nil {
 		return nil, err
 	}
-	return fleetRouter{c, s.notef}, nil
+	return &fleetRouter{Client: c, notef: s.notef}, nil
 }
 
 // Do says on the side which handles of a List are on lost hosts, since the
 // response has no place for that.
-func (r fleetRouter) Do(ctx context.Context, request proto.Payload) (proto.Payload, error) {
+func (r *fleetRouter) Do(ctx context.Context, request proto.Payload) (proto.Payload, error) {
 	list, ok := request.(*proto.ListRequest)
 	if !ok {
 		return r.Client.Do(ctx, request)
@@ -54,12 +58,12 @@ func (r fleetRouter) Do(ctx context.Context, request proto.Payload) (proto.Paylo
 	return response, nil
 }
 
-func (r fleetRouter) Host(ctx context.Context, handle string) (*client.Client, error) {
+func (r *fleetRouter) Host(ctx context.Context, handle string) (*client.Client, error) {
 	host, err := r.Client.Host(ctx, handle)
 	return host.Client, err
 }
 
-func (r fleetRouter) Hosts(ctx context.Context) (map[string]*client.Client, error) {
+func (r *fleetRouter) Hosts(ctx context.Context) (map[string]*client.Client, error) {
 	hosts, err := r.Client.Hosts(ctx)
 	byName := map[string]*client.Client{}
 	for _, host := range hosts {
@@ -68,32 +72,9 @@ func (r fleetRouter) Hosts(ctx context.Context) (map[string]*client.Client, erro
 	return byName, err
 }
 
-// spreader returns a Create whose containers go to different hosts, if there
-// are several. It is safe for concurrent use.
-func (s *session) spreader(ctx context.Context) (func(context.Context, *proto.CreateRequest) (*proto.CreateResponse, error), error) {
-	r, err := s.router(ctx)
-	if err != nil {
-		return nil, err
+func (r *fleetRouter) Close() error {
+	if r.apps != nil {
+		_ = r.apps.Close() // never fails
 	}
-	if f, ok := r.(fleetRouter); ok {
-		return f.Spread(), nil
-	}
-	host, err := r.Host(ctx, "")
-	return host.Create, err
-}
-
-// hostAddress returns where a container's mapped ports are reached, or "" for a
-// server on its own.
-func (s *session) hostAddress(ctx context.Context, handle string) (string, error) {
-	r, err := s.router(ctx)
-	f, ok := r.(fleetRouter)
-	if !ok {
-		return "", err
-	}
-	host, err := f.Client.Host(ctx, handle)
-	if err != nil {
-		return "", err
-	}
-	address, _, err := net.SplitHostPort(host.Address)
-	return address, err
+	return r.Client.Close()
 }

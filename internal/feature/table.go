@@ -54,6 +54,7 @@ const (
 	StartMain       compat.ID = 52
 	SharedPorts     compat.ID = 53
 	AppFiles        compat.ID = 54
+	FleetApps       compat.ID = 56
 )
 
 // A class says what a server that lacks a feature may do with a depot that
@@ -140,4 +141,5 @@ var table = []declaration{
 	{id: SharedPorts, name: "shared-ports", depot: readOnly, requests: types{proto.Message_SharePort}},
 	{id: AppFiles, name: "app-files", depot: ignorable, requests: types{
 		proto.Message_WriteAppFile, proto.Message_ReadAppFile, proto.Message_RemoveAppFiles, proto.Message_ListApps, proto.Message_LockApp}},
+	{id: FleetApps, name: "fleet-apps"},
 }

@@ -1,5 +1,6 @@
 // Command fleet-demo runs an app on three hosts and keeps requests flowing to it
 // through a rolling upgrade, a rollback, and the loss of the leader and of etcd.
+// Then a host is lost, and its instances come back on the others.
 // Everything runs in namespaces of its own. It needs root and etcd.
 package main
 
@@ -23,7 +24,7 @@ type demo struct {
 func main() {
 	harness.Program(func(t harness.TB) {
 		say("Three hosts and an etcd start. The hosts run a release that lacks %q.", newFeature)
-		d := demo{fleettest.Start(t, fleettest.Options{Hosts: 3, Server: []harness.Option{fleettest.Without(newFeature)}}), t}
+		d := demo{fleettest.Start(t, fleettest.Options{Hosts: 3, Server: []harness.Option{fleettest.Without(newFeature), fleettest.ReplaceAfter(5)}}), t}
 		fmt.Printf("$ export WARDEN_FLEET=%s WARDEN_TLS_DIR=%s\n", d.Etcd.URL, d.TLSDir)
 		d.show(d.AppCommand("hello", 6)...)
 		d.show("create", "scratch")
@@ -33,13 +34,9 @@ func main() {
 		traffic := d.StartTraffic()
 		d.upgrade()
 		d.faults()
-
-		answered, failures := traffic.Stop()
-		say("%d requests were answered and %d failed.", answered, len(failures))
-		if len(failures) > 0 {
-			t.Fatalf("the first failure: %v", failures[0])
-		}
+		d.report(traffic)
 		d.show("app", "stop", "hello")
+		d.lostHost()
 	})
 }
 
@@ -89,6 +86,45 @@ func (d demo) faults() {
 	say("etcd is back.")
 	d.Etcd.Restart()
 	d.show("ps")
+}
+
+func (d demo) lostHost() {
+	say("An app with a restart policy starts.")
+	d.show(append(d.AppCommand("web", 3), "--restart", "always", "--port", "8080")...)
+
+	say("Host c is cut off. Its lease takes 10 s to run out, and here fleet.replace_after is 5 s.")
+	d.Hosts[2].Unplug()
+	d.AwaitLayout("web", "a a b", "a b b")
+	d.showRefusal("app", "list")
+	for _, i := range d.Instances("web") {
+		page, err := d.Outside.Get("http://" + i.Address)
+		if err != nil {
+			d.t.Fatalf("%s: %v", i.Handle, err)
+		}
+		fmt.Printf("%s answers: %s", i.Handle, page)
+	}
+
+	say("Host c is back, and the leader stops the instance that it still has.")
+	d.Hosts[2].Plug()
+	d.Await("the surplus to go", func(s fleettest.Status) bool {
+		return s.Host("c").State == "up" && !slices.ContainsFunc(d.Instances("web"), func(i fleettest.Instance) bool { return i.Host == d.Hosts[2].IP })
+	})
+	d.show("app", "list")
+
+	say("Host a is drained, while requests flow to port 8080 of whichever host takes them.")
+	traffic := d.StartBalancedTraffic("8080")
+	d.show("fleet", "drain", "a")
+	d.report(traffic)
+	d.show("app", "list")
+	d.show("app", "stop", "web")
+}
+
+func (d demo) report(traffic *fleettest.Traffic) {
+	answered, failures := traffic.Stop()
+	say("%d requests were answered and %d failed.", answered, len(failures))
+	if len(failures) > 0 {
+		d.t.Fatalf("the first failure: %v", failures[0])
+	}
 }
 
 func say(format string, args ...any) { fmt.Printf("\n# "+format+"\n", args...) }

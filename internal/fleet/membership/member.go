@@ -44,6 +44,8 @@ type Options struct {
 	Depot    string
 	Features compat.Features
 	Log      *slog.Logger
+	// Lead, if set, runs for as long as this member is the leader. ctx then ends.
+	Lead func(ctx context.Context) error
 }
 
 // A Member is a server's standing in its fleet.

@@ -101,9 +101,7 @@ func (m *Member) runSession(ctx context.Context, server Server, joined func()) e
 				return m.adopt(finalized)
 			})
 		},
-		"cannot stand for election": func() error {
-			return session.Lead(ctx, func() { m.Log.Info("leading the fleet") })
-		},
+		"cannot stand for election": func() error { return m.standForElection(ctx, session) },
 	} {
 		tasks.Go(func() { stop(m.persist(ctx, warning, task)) })
 	}
@@ -113,4 +111,19 @@ func (m *Member) runSession(ctx context.Context, server Server, joined func()) e
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
+}
+
+// standForElection does the leader's duties from when this member wins until ctx
+// ends or etcd fails.
+func (m *Member) standForElection(ctx context.Context, session *records.Session) error {
+	ctx, stop := context.WithCancel(ctx)
+	var duties sync.WaitGroup
+	defer duties.Wait()
+	defer stop()
+	return session.Lead(ctx, func() {
+		m.Log.Info("leading the fleet")
+		if m.Lead != nil {
+			duties.Go(func() { _ = m.persist(ctx, "cannot look after the fleet's apps", func() error { return m.Lead(ctx) }) })
+		}
+	})
 }

@@ -77,13 +77,7 @@ func (id *Identity) server() *tls.Config {
 // Verify reports why clients would refuse this certificate, apart from its
 // addresses: it has expired, or comes from another CA.
 func (id *Identity) Verify() error {
-	intermediates := x509.NewCertPool()
-	for _, der := range id.pair.Certificate[1:] {
-		if cert, err := x509.ParseCertificate(der); err == nil {
-			intermediates.AddCert(cert)
-		}
-	}
-	_, err := id.pair.Leaf.Verify(x509.VerifyOptions{Roots: id.ca, Intermediates: intermediates})
+	_, err := id.pair.Leaf.Verify(x509.VerifyOptions{Roots: id.ca, Intermediates: poolOf(id.pair.Certificate[1:])})
 	return id.explain(err)
 }
 

@@ -161,3 +161,23 @@ func TestListenerYieldsOnlyTheFleet(t *testing.T) {
 		t.Errorf("Accept after Close: %v", err)
 	}
 }
+
+func TestOnlyTheFleetsCertificatesSign(t *testing.T) {
+	dir := t.TempDir()
+	signer, checker := issue(t, dir+"/a", dir+"/ca", "192.0.2.1"), issue(t, dir+"/b", dir+"/ca", "192.0.2.2")
+	signature, err := signer.Sign([]byte("web"))
+	if err = errors.Join(err, checker.Check([]byte("web"), signature)); err != nil {
+		t.Fatal(err)
+	}
+	foreign, _ := issue(t, dir+"/c", "", "192.0.2.1").Sign([]byte("web"))
+	for name, err := range map[string]error{
+		"another message":        checker.Check([]byte("wet"), signature),
+		"another CA":             checker.Check([]byte("web"), foreign),
+		"a borrowed certificate": checker.Check([]byte("web"), Signature{signature.Chain, foreign.Value}),
+		"none":                   checker.Check([]byte("web"), Signature{}),
+	} {
+		if err == nil {
+			t.Errorf("accepted %s", name)
+		}
+	}
+}
