@@ -26,9 +26,17 @@ const (
 
 // Write gives path new content and mode 0600. Writers of one path must take
 // turns, because they share the name [Staged]. In return, crashes leave at most
-// that one file behind, and the next Write reuses it.
+// that one file behind, and the next Write replaces it.
 func Write(path string, data []byte, sync Sync) error {
-	file, err := os.OpenFile(Staged(path), os.O_WRONLY|os.O_CREATE|os.O_TRUNC|unix.O_NOFOLLOW, 0o600)
+	const flags = os.O_WRONLY | os.O_CREATE | os.O_EXCL
+	file, err := os.OpenFile(Staged(path), flags, 0o600)
+	// What a crash left may be the old content, which a reader or a link still holds.
+	if errors.Is(err, fs.ErrExist) {
+		if err = unix.Unlink(Staged(path)); err != nil {
+			return &fs.PathError{Op: "remove", Path: Staged(path), Err: err}
+		}
+		file, err = os.OpenFile(Staged(path), flags, 0o600)
+	}
 	if err != nil {
 		return err
 	}
@@ -60,7 +68,7 @@ func finish(file *os.File, path string, sync Sync, err error) error {
 		err = file.Sync()
 	}
 	if err = errors.Join(err, file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
+		err = replace(file.Name(), path, sync)
 	}
 	if err != nil {
 		_ = os.Remove(file.Name())
@@ -70,6 +78,22 @@ func finish(file *os.File, path string, sync Sync, err error) error {
 		return SyncPath(filepath.Dir(path))
 	}
 	return nil
+}
+
+// replace renames staged to path. Ext4 and btrfs start to write a file out when it is
+// renamed over another, which is most of the cost of a write that needs no sync. They
+// do not when the two are exchanged.
+func replace(staged, path string, sync Sync) error {
+	if sync == NoSync && isRegular(path) && unix.Renameat2(unix.AT_FDCWD, staged, unix.AT_FDCWD, path, unix.RENAME_EXCHANGE) == nil {
+		_ = unix.Unlink(staged) // If it stays, the next Write deals with it.
+		return nil
+	}
+	return os.Rename(staged, path)
+}
+
+func isRegular(path string) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG
 }
 
 // SyncPath syncs a file, or the entries of a directory.

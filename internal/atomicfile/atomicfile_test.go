@@ -28,7 +28,7 @@ func expectOnly(t *testing.T, path, content string, mode fs.FileMode) {
 	}
 }
 
-func TestWriteReusesWhatACrashLeft(t *testing.T) {
+func TestWriteReplacesWhatACrashLeft(t *testing.T) {
 	for _, sync := range []atomicfile.Sync{atomicfile.NoSync, atomicfile.SyncFile, atomicfile.SyncAll} {
 		path := filepath.Join(t.TempDir(), "record")
 		err := errors.Join(
@@ -40,6 +40,20 @@ func TestWriteReusesWhatACrashLeft(t *testing.T) {
 		}
 		expectOnly(t, path, "new", 0o600)
 	}
+}
+
+func TestWriteLeavesAnotherNameOfTheOldContentAlone(t *testing.T) {
+	path, other := filepath.Join(t.TempDir(), "record"), filepath.Join(t.TempDir(), "other")
+	err := errors.Join(
+		os.WriteFile(other, []byte("oldest"), 0o600),
+		os.Link(other, atomicfile.Staged(path)), // as a crash between the exchange and the unlink leaves it
+		os.WriteFile(path, []byte("old"), 0o600),
+		atomicfile.Write(path, []byte("new"), atomicfile.NoSync))
+	if err != nil {
+		t.Fatal(err)
+	}
+	expectOnly(t, path, "new", 0o600)
+	expectOnly(t, other, "oldest", 0o600)
 }
 
 func TestFailedWriteKeepsTheOldContent(t *testing.T) {
