@@ -2,6 +2,8 @@ package integration_test
 
 import (
 	"fmt"
+	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -38,6 +40,30 @@ func TestMemoryViewFollowsTheLimit(t *testing.T) {
 	rootfsExpect(t, c.Run(memoryViewScript), strings.TrimSpace(unlimited))
 	limitsMemory(t, c, new(uint64(32*limitsMiB)))
 	memoryViewExpect(t, c, 32*limitsMiB)
+}
+
+// Busybox's uptime prints what sysinfo says, and init answers that under a limit.
+func TestMemoryViewKeepsTheUptimeAndLoad(t *testing.T) {
+	h := harness.Start(t, onBusybox(t))
+	c := h.Create(&proto.CreateRequest{Limits: &proto.Limits{MemoryBytes: new(uint64(64 * limitsMiB))}})
+	harness.Eventually(t, func() error { // The figures may move between the two calls.
+		inside, outside := strings.Fields(c.Output("uptime")), strings.Fields(h.Sh("busybox uptime"))
+		// The first is the time of day, and the count of users comes from a file.
+		if n := len(inside); !slices.Equal(inside[1:4], outside[1:4]) || !closeLoads(inside[n-3:], outside[len(outside)-3:]) {
+			return fmt.Errorf("the container has %q, and the host %q", inside, outside)
+		}
+		return nil
+	})
+}
+
+// closeLoads allows for /proc/loadavg rounding where busybox truncates.
+func closeLoads(a, b []string) bool {
+	return slices.EqualFunc(a, b, func(a, b string) bool {
+		var x, y float64
+		_, errX := fmt.Sscanf(a, "%f", &x)
+		_, errY := fmt.Sscanf(b, "%f", &y)
+		return errX == nil && errY == nil && math.Abs(x-y) < 0.015
+	})
 }
 
 func TestMemoryViewLeavesBindMountsAlone(t *testing.T) {

@@ -75,6 +75,8 @@ func installFilter(filter []byte, noNewPrivileges bool) error {
 		return errno
 	}
 	filterListener = listener
+	// A job then waits for init on one CPU, which is quicker. Linux has this since 6.6.
+	_ = unix.IoctlSetInt(listener, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	return nil
 }
 

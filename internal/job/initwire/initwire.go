@@ -13,8 +13,8 @@ const ControlFD = 3
 const Threads = 6
 
 // DirectSysinfo is a second argument for sysinfo, which has only one. It makes the
-// seccomp filter pass the call to the kernel. Init answers all other such calls,
-// and would wait for itself without this.
+// seccomp filter pass the call to the kernel. Init answers all other such calls.
+// Some releases of it ask the kernel, and would wait for themselves without this.
 const DirectSysinfo = 0x77617264
 
 // MaxMessage bounds an encoded message. Anything bulky travels in a memfd.

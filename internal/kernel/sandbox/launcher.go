@@ -35,6 +35,8 @@ type Options struct {
 type Launcher struct {
 	base    baseNamespace
 	builtin *rootfs.Builtin
+	// hostMemory is how many bytes the host had when the Launcher was made.
+	hostMemory uint64
 }
 
 // NewLauncher returns a Launcher. It reads init once, so replacing that file
@@ -57,7 +59,7 @@ func NewLauncher(o Options) (*Launcher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Launcher{base: base, builtin: rootfs.NewBuiltin(o.Dir)}, nil
+	return &Launcher{base: base, builtin: rootfs.NewBuiltin(o.Dir), hostMemory: hostMemory()}, nil
 }
 
 // BuiltinVersion returns a text that changes when a sandbox that was started

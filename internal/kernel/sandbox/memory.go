@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -31,15 +32,12 @@ const (
 // is no less than the host's memory brings back the host's figures. A bind mount
 // at either path is left alone.
 func (l *Launcher) ShowMemory(s *Sandbox, limit uint64) error {
-	var host unix.Sysinfo_t
-	if err := unix.Sysinfo(&host); err != nil {
-		return os.NewSyscallError("sysinfo", err)
-	}
+	// The kernel visits every block device to say how much memory it has.
+	limited := limit < l.hostMemory || limit < hostMemory()
 	mounts, err := s.mounts()
 	if err != nil {
 		return err
 	}
-	limited := limit < host.Totalram*uint64(host.Unit)
 	return thread.Run(func() error {
 		if err := s.join(unix.CLONE_NEWNS); err != nil {
 			return err
@@ -50,6 +48,37 @@ func (l *Launcher) ShowMemory(s *Sandbox, limit uint64) error {
 		// The resize comes first, because a failed cover leaves the thread in another namespace.
 		return errors.Join(mounts.resizeShm(strconv.FormatUint(limit, 10)), l.coverMeminfo(s, mounts, meminfo(limit)))
 	})
+}
+
+// ShowsMemory reports whether ShowMemory has been completed for a limit below the
+// host's memory. It costs a small part of what that does.
+func (s *Sandbox) ShowsMemory(limit uint64) bool {
+	root, err := s.Root()
+	if err != nil {
+		return false
+	}
+	defer func() { _ = root.Close() }()
+	// The path alone is opened first, since a client may have mounted anything there.
+	fd, err := unix.Openat2(int(root.Fd()), meminfoPath, &unix.OpenHow{
+		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS,
+	})
+	if err != nil {
+		return false
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var stat unix.Stat_t
+	want := meminfo(limit)
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || stat.Nlink != 0 || stat.Size != int64(len(want)) {
+		return false
+	}
+	have, _ := os.ReadFile("/proc/self/fd/" + strconv.Itoa(fd))
+	return bytes.Equal(have, want)
+}
+
+func hostMemory() uint64 {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // It fails only for a bad address.
+	return host.Totalram * uint64(host.Unit)
 }
 
 // A mountTable lists a container's mounts. Its methods need a thread in that
@@ -143,14 +172,14 @@ func (l *Launcher) mountMeminfo(s *Sandbox, text []byte) error {
 // of it free, and no swap. A plain file cannot follow the memory's use. Parsers
 // expect the other lines, so they are there as 0.
 func meminfo(limit uint64) (text []byte) {
-	bytes := map[string]uint64{"MemTotal": limit, "MemFree": limit, "MemAvailable": limit, "CommitLimit": limit}
+	sizes := map[string]uint64{"MemTotal": limit, "MemFree": limit, "MemAvailable": limit, "CommitLimit": limit}
 	for _, name := range []string{
 		"MemTotal", "MemFree", "MemAvailable", "Buffers", "Cached", "SwapCached", "Active", "Inactive",
 		"Active(anon)", "Inactive(anon)", "Active(file)", "Inactive(file)", "Unevictable", "Mlocked",
 		"SwapTotal", "SwapFree", "Dirty", "Writeback", "AnonPages", "Mapped", "Shmem", "Slab", "SReclaimable",
 		"SUnreclaim", "KernelStack", "PageTables", "CommitLimit", "Committed_AS",
 	} {
-		text = fmt.Appendf(text, "%-16s%12d kB\n", name+":", bytes[name]>>10)
+		text = fmt.Appendf(text, "%-16s%12d kB\n", name+":", sizes[name]>>10)
 	}
 	return text
 }
