@@ -13,6 +13,10 @@ import (
 // reapRetry spaces out the attempts on a container that fails to be destroyed.
 const reapRetry = 5 * time.Second
 
+// reviewPause, for each container, spaces out the reviews. However fast clients come
+// and go, those then take a small part of one core.
+const reviewPause = 25 * time.Microsecond
+
 type role int
 
 const (
@@ -73,14 +77,11 @@ func (r *registry) disconnect(c *connection) {
 		return
 	}
 	now := time.Now()
-	for _, e := range r.entries {
-		if c.named[e] {
-			e.namers--
-		}
-		if c.named[e] || e.arrival < c.arrival && (!c.restricted() || c.owner == e.owner) {
-			e.released = now
-		}
+	for e := range c.named {
+		e.namers--
+		e.released = now
 	}
+	r.departures[c.owner] = r.departures[c.owner].with(departure{c.arrival, now})
 	r.review()
 }
 
@@ -97,6 +98,7 @@ func (r *registry) condemn(c container.Container) {
 func (r *registry) reapExpired() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.reviewDue = false
 	r.review()
 }
 
@@ -104,9 +106,15 @@ func (r *registry) reapExpired() {
 // It is needed only when a reference goes, since a timer that finds its
 // container referenced again does no harm. The caller holds r.mu.
 func (r *registry) review() {
-	if r.reaper == nil {
+	if r.reaper == nil || r.reviewDue {
 		return
 	}
+	now := time.Now()
+	if r.reviewDue = now.Before(r.nextReview); r.reviewDue {
+		r.reaper.Reset(r.nextReview.Sub(now))
+		return
+	}
+	r.nextReview = now.Add(time.Duration(len(r.entries)) * reviewPause)
 	newest := map[owner.Owner]uint64{}
 	for c := range r.connections {
 		if c.role != observer {
@@ -114,14 +122,13 @@ func (r *registry) review() {
 		}
 	}
 	var soonest time.Duration
-	now := time.Now()
 	for _, e := range r.entries {
 		grace, mortal := e.GraceTime()
 		spared := !mortal || e.namers > 0 || e.arrival < max(newest[owner.None], newest[e.owner])
 		if e.reaping || spared && !e.condemned {
 			continue
 		}
-		if left := grace - now.Sub(e.released); left <= 0 || e.condemned {
+		if left := grace - r.unreferencedFor(e, now); left <= 0 || e.condemned {
 			e.reaping = true
 			r.reap(e)
 		} else if soonest == 0 || left < soonest {
@@ -131,6 +138,12 @@ func (r *registry) review() {
 	if r.reaper.Stop(); soonest > 0 {
 		r.reaper.Reset(soonest)
 	}
+}
+
+// unreferencedFor returns how long ago a connection last let go of a container.
+func (r *registry) unreferencedFor(e *entry, now time.Time) time.Duration {
+	return min(now.Sub(e.released),
+		now.Sub(r.departures[owner.None].lastAfter(e.arrival)), now.Sub(r.departures[e.owner].lastAfter(e.arrival)))
 }
 
 func (r *registry) stopReaping() {

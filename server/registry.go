@@ -26,7 +26,7 @@ type entry struct {
 	arrival uint64
 	// namers counts the open connections that have named the container.
 	namers int
-	// released is when a connection last let go of it.
+	// released is when it arrived, or when a connection that named it last closed.
 	released time.Time
 	// condemned means that it is reaped whoever refers to it.
 	condemned, reaping bool
@@ -48,6 +48,12 @@ type registry struct {
 	reserved    map[string]bool
 	connections map[*connection]bool
 	arrivals    uint64
+	// departures are by the owner of the connection.
+	departures map[owner.Owner]departures
+	// nextReview is the earliest time of the next review, and reviewDue means that
+	// the reaper is set for then.
+	nextReview time.Time
+	reviewDue  bool
 	// reaper is nil while nothing may be reaped.
 	reaper *time.Timer
 }
@@ -56,6 +62,7 @@ func newRegistry(broker *events.Broker, reap, expire func(*entry)) *registry {
 	return &registry{
 		events: broker, changed: make(chan struct{}, 1), reap: reap, expire: expire,
 		entries: map[string]*entry{}, reserved: map[string]bool{}, connections: map[*connection]bool{},
+		departures: map[owner.Owner]departures{},
 	}
 }
 
