@@ -176,12 +176,13 @@ func (f *Firewall) Start(ctx context.Context, known []Policy) error {
 
 // Set replaces a container's policy, which keeps its address. Connections
 // that it no longer allows or maps are cut, and UDP flows to a port that is newly
-// mapped reach the container. After an error the earlier policy stands.
+// mapped reach the container. After an error the earlier policy stands. The
+// policy's slices are kept, and must not be written to afterwards.
 func (f *Firewall) Set(ctx context.Context, p Policy) error {
 	if err := p.validate(); err != nil {
 		return err
 	}
-	c := &change{policy: p.clone()}
+	c := &change{policy: p}
 	if err := f.submit(ctx, f.updates, c); err != nil {
 		return err
 	}

@@ -124,9 +124,7 @@ func TestKernelFollowsThePlanThroughTampering(t *testing.T) {
 			must(t, k.check(t.Context()))
 			h.verify(k)
 			for step := range 3 {
-				next := k.plan.clone()
-				next.set(anyPolicy.Example(3*i + step))
-				must(t, k.apply(t.Context(), next))
+				must(t, k.apply(t.Context(), func(next plan) { next.set(anyPolicy.Example(3*i + step)) }))
 			}
 			h.verify(k)
 			must(t, k.check(t.Context()))
@@ -183,12 +181,12 @@ func TestRuleOfAHungCommandIsRemoved(t *testing.T) {
 
 	h.shim("iptables-restore", "sleep 600")
 	k.tools.timeout = 100 * time.Millisecond
-	if err := k.apply(t.Context(), next); !errors.Is(err, errHung) {
+	if err := k.apply(t.Context(), func(next plan) { next.set(policy(0, 1)) }); !errors.Is(err, errHung) {
 		t.Fatalf("apply = %v, want errHung", err)
 	}
 	h.shim("iptables-restore", `real "$@"`)
 	k.tools.timeout = defaultTimeout
-	must(t, k.apply(t.Context(), k.plan))
+	must(t, k.apply(t.Context(), func(plan) {}))
 	if rules := h.rules(); strings.Contains(rules, "-j DNAT") {
 		t.Errorf("the kernel holds\n%s", rules)
 	}

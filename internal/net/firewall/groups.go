@@ -64,7 +64,7 @@ func (p plan) setShared(previous, next Policy) {
 func (p plan) keepFor(changed Policy, needs func(Policy) bool, c chain, line string) {
 	if needs(changed) {
 		if !slices.Contains(p.chains[c], line) {
-			p.chains.add(c, line)
+			p.writing(c).add(c, line)
 		}
 		return
 	}
@@ -73,7 +73,7 @@ func (p plan) keepFor(changed Policy, needs func(Policy) bool, c chain, line str
 			return
 		}
 	}
-	p.chains.remove(c, line)
+	p.writing(c).remove(c, line)
 }
 
 // shareGroup follows warden-groups.

@@ -27,16 +27,24 @@ type kernel struct {
 	revision uint32
 }
 
-// apply makes next the plan. After an error the earlier plan stands, and the
+// apply makes a change to the plan and the kernel. After an error the earlier plan stands, and the
 // next check restores it.
-func (k *kernel) apply(ctx context.Context, next plan) error {
-	if k.doubtful {
-		return k.repair(ctx, next)
+func (k *kernel) apply(ctx context.Context, change func(plan)) error {
+	changes, undo := k.plan.edit(change)
+	err := k.follow(ctx, changes)
+	if err != nil {
+		undo()
 	}
-	changes := difference(k.plan.chains, next.chains)
+	return err
+}
+
+// follow brings the kernel up to the plan, which has just had these changes.
+func (k *kernel) follow(ctx context.Context, changes batch) error {
+	if k.doubtful {
+		return k.repair(ctx, k.plan)
+	}
 	err := k.tools.restore(ctx, changes)
 	if err == nil {
-		k.plan = next
 		if k.verified && len(changes) > 0 {
 			// If anyone else has committed too, the next check finds another number.
 			k.revision, k.verified = k.revisions.after(k.revision, len(changes))
@@ -47,7 +55,7 @@ func (k *kernel) apply(ctx context.Context, next plan) error {
 	if errors.Is(err, errHung) {
 		return err
 	}
-	return k.repair(ctx, next) // someone may have deleted our chains
+	return k.repair(ctx, k.plan) // someone may have deleted our chains
 }
 
 // check repairs the rules if they may have changed without us.

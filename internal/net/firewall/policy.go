@@ -54,8 +54,11 @@ func without[T comparable](a, b []T) []T {
 	for common < min(len(a), len(b)) && a[common] == b[common] {
 		common++
 	}
-	if len(b) == 0 {
-		return slices.Clone(a)
+	if len(b) == 0 || common == len(a) {
+		return slices.Clone(a[common:])
+	}
+	if len(a) == common+1 { // One element is found sooner than a list is hashed.
+		return slices.DeleteFunc(slices.Clone(a[common:]), func(x T) bool { return slices.Contains(b, x) })
 	}
 	only := make(map[T]bool, len(a)-common)
 	for _, x := range a[common:] {
@@ -80,6 +83,8 @@ type plan struct {
 	policies map[string]Policy
 	members  map[string]Member
 	chains   ruleset
+	// journal is zero except during an edit.
+	journal journal
 }
 
 func newPlan(o Options) plan {
@@ -94,17 +99,18 @@ func (p plan) clone() plan {
 // set gives a container a new policy, with the address it had before.
 func (p plan) set(next Policy) {
 	previous, known := p.policies[next.ID]
+	p.journal.policies.note(p.policies, next.ID)
 	p.policies[next.ID] = next
 	if !known && !p.pool.Contains(next.Address) {
 		for _, line := range masqueradeOutsidePool(next.Address) {
-			p.chains.add(postroutingChain, line)
+			p.writing(postroutingChain).add(postroutingChain, line)
 		}
 	}
 	for _, m := range without(previous.Mappings, next.Mappings) {
-		p.chains.removeFromBranch(portBranch(m), m.Rule(next.Address))
+		p.removeFromBranch(portBranch(m), m.Rule(next.Address))
 	}
 	for _, m := range without(next.Mappings, previous.Mappings) {
-		p.chains.addToBranch(portBranch(m), m.Rule(next.Address))
+		p.addToBranch(portBranch(m), m.Rule(next.Address))
 	}
 	if !slices.Equal(previous.Egress, next.Egress) {
 		p.setEgress(previous, next)
@@ -154,13 +160,13 @@ func (p plan) setChain(kind ruleChain, owner Policy, lines []string) {
 		if kind.denies && lines[len(lines)-1] != notDenied {
 			lines = append(lines, notDenied)
 		}
-		p.chains[own] = lines
+		p.writing(own)[own] = lines
 		if !exists {
-			p.chains.addToBranch(branch, entry)
+			p.addToBranch(branch, entry)
 		}
 	case exists:
-		p.chains.removeFromBranch(branch, entry)
-		delete(p.chains, own)
+		p.removeFromBranch(branch, entry)
+		delete(p.writing(own), own)
 	}
 }
 
@@ -182,7 +188,7 @@ func (p plan) forget(id string) {
 	if previous, known := p.policies[id]; known {
 		p.set(Policy{ID: id, Address: previous.Address})
 		for _, line := range masqueradeOutsidePool(previous.Address) {
-			p.chains.remove(postroutingChain, line)
+			p.writing(postroutingChain).remove(postroutingChain, line)
 		}
 		delete(p.policies, id)
 	}

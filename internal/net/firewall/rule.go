@@ -24,6 +24,8 @@ const (
 
 func (p protocol) hasPorts() bool { return p == tcp || p == udp }
 
+func (p protocol) known() bool { return p.hasPorts() || p == icmp || p == anyProtocol }
+
 // anyICMP stands for every ICMP type, or every code.
 const anyICMP = -1
 
@@ -77,6 +79,11 @@ func WithoutLatest(rules []Rule) []Rule {
 	return rules[:n]
 }
 
+// MayNameContainer reports whether there is an address for which [WithoutContainer] drops r.
+func (r Rule) MayNameContainer() bool {
+	return !r.Deny && netip.PrefixFrom(r.First, 30).Contains(r.Last)
+}
+
 // WithoutContainer returns rules less those that open the container at address
 // and nothing beyond its /30. It reports whether there were any. Denials stay,
 // since dropping one could open something.
@@ -92,7 +99,7 @@ func WithoutContainer(rules []Rule, address netip.Addr) ([]Rule, bool) {
 // Validate reports whether r can be applied. One that ParseRules returned can.
 func (r Rule) Validate() error {
 	switch {
-	case !r.Protocol.hasPorts() && r.Protocol != icmp && r.Protocol != anyProtocol:
+	case !r.Protocol.known():
 		return fmt.Errorf("unknown protocol %.32q", r.Protocol)
 	case !r.First.Is4() || !r.Last.Is4():
 		return errors.New("network is not IPv4")

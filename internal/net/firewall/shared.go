@@ -49,12 +49,14 @@ func (p plan) setMember(m Member) {
 	if _, known := p.policies[m.ID]; !known {
 		p.set(Policy{ID: m.ID, Address: m.Address}) // A removal looks only for policies.
 	}
+	p.journal.members.note(p.members, m.ID)
 	p.members[m.ID] = m
 	p.planSharedPort(m)
 }
 
 func (p plan) forgetMember(id string) {
 	if m, known := p.members[id]; known {
+		p.journal.members.note(p.members, id)
 		delete(p.members, id)
 		p.planSharedPort(m)
 	}
@@ -76,12 +78,12 @@ func (p plan) planSharedPort(changed Member) {
 	_, exists := p.chains[own]
 	switch {
 	case len(serving) > 0:
-		if p.chains[own] = sharedPortLines(serving); !exists {
-			p.chains.addToBranch(branch, entry)
+		if p.writing(own)[own] = sharedPortLines(serving); !exists {
+			p.addToBranch(branch, entry)
 		}
 	case exists:
-		p.chains.removeFromBranch(branch, entry)
-		delete(p.chains, own)
+		p.removeFromBranch(branch, entry)
+		delete(p.writing(own), own)
 	}
 }
 
@@ -115,11 +117,11 @@ func (f *Firewall) SetMember(ctx context.Context, m Member) error {
 }
 
 func (f *Firewall) updateMembers(ctx context.Context, changes []*change) {
-	next := f.kernel.plan.clone()
-	for _, c := range changes {
-		next.setMember(c.member)
-	}
-	err := f.kernel.apply(ctx, next)
+	err := f.kernel.apply(ctx, func(next plan) {
+		for _, c := range changes {
+			next.setMember(c.member)
+		}
+	})
 	for _, c := range changes {
 		c.err = err
 	}

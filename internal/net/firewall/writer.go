@@ -114,21 +114,21 @@ func (f *Firewall) remove(ctx context.Context, changes []*change) {
 
 // commit applies updates, or removals, with one command and records the outcome.
 func (f *Firewall) commit(ctx context.Context, changes []*change) {
-	next := f.kernel.plan.clone()
-	for _, c := range changes {
-		c.previous = next.policies[c.policy.ID]
-		if c.remove {
-			next.forget(c.policy.ID)
-		} else {
-			next.set(c.policy)
-		}
-		if c.revoke {
-			for _, other := range next.revoked(c.policy.Address) {
-				next.set(other)
+	err := f.kernel.apply(ctx, func(next plan) {
+		for _, c := range changes {
+			c.previous = next.policies[c.policy.ID]
+			if c.remove {
+				next.forget(c.policy.ID)
+			} else {
+				next.set(c.policy)
+			}
+			if c.revoke {
+				for _, other := range next.revoked(c.policy.Address) {
+					next.set(other)
+				}
 			}
 		}
-	}
-	err := f.kernel.apply(ctx, next)
+	})
 	if err != nil && len(changes) > 1 && !changes[0].remove && !errors.Is(err, errHung) {
 		// A rule that this kernel cannot load must fail only its own request.
 		half := len(changes) / 2

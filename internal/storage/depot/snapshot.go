@@ -1,6 +1,7 @@
 package depot
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/warden/warden/compat"
@@ -175,16 +177,19 @@ func ParseSnapshot(data []byte) (*Snapshot, error) {
 	return &s, s.validate()
 }
 
-func isSnapshotKey(key string) bool {
+var snapshotKeys = sync.OnceValue(func() (keys []string) {
 	for _, t := range []reflect.Type{reflect.TypeFor[Snapshot](), reflect.TypeFor[Settings]()} {
 		for field := range t.Fields() {
-			// encoding/json matches keys without regard to case.
-			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); strings.EqualFold(name, key) {
-				return true
-			}
+			name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+			keys = append(keys, name)
 		}
 	}
-	return false
+	return keys
+})
+
+// isSnapshotKey ignores case, as encoding/json does.
+func isSnapshotKey(key string) bool {
+	return slices.ContainsFunc(snapshotKeys(), func(name string) bool { return strings.EqualFold(name, key) })
 }
 
 func (s *Snapshot) validate() error {
@@ -217,7 +222,14 @@ func (s *Snapshot) validate() error {
 
 // Marshal is the inverse of [ParseSnapshot].
 func (s *Snapshot) Marshal() ([]byte, error) {
-	data, err := json.Marshal(s)
+	// There may be thousands of rules, which encoding/json would take ten times as long over.
+	rest := *s
+	rest.Egress = nil
+	data, err := json.Marshal(&rest)
+	if err == nil && len(s.Egress) > 0 {
+		data = append(bytes.TrimSuffix(data, []byte("}")), `,"egress":`...)
+		data = append(firewall.AppendJSON(data, s.Egress), '}')
+	}
 	if err != nil || len(s.unknown) == 0 {
 		return data, err
 	}
