@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/warden/warden/internal/fault"
@@ -31,7 +32,10 @@ var (
 		"a netmask has its ones first, as 255.255.255.0 has; split a long list")
 
 	// The last label begins with a letter, so a mistyped address is never looked up.
-	hostName = regexp.MustCompile(`^(?:[\w-]{1,63}\.)*[a-zA-Z][\w-]{0,62}\.?$`)
+	// hostName is compiled late, since each start of a container runs the initializers.
+	hostName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(?:[\w-]{1,63}\.)*[a-zA-Z][\w-]{0,62}\.?$`)
+	})
 )
 
 // A Resolver returns the IPv4 addresses of a host name. The text of its error
@@ -107,7 +111,7 @@ func parseItem(item string, resolve Resolver) ([]Range, error) {
 	if address, ok := parseAddress(host); ok {
 		return masked(address, mask)
 	}
-	if len(host) > 254 || !hostName.MatchString(host) {
+	if len(host) > 254 || !hostName().MatchString(host) {
 		return nil, errSyntax
 	}
 	if mask == 0 { // as in any/0

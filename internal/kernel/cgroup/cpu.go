@@ -62,15 +62,15 @@ func (g Group) SetCores(cores float64) error {
 		if cores == 0 {
 			quota = "max"
 		}
-		return write(g.file(unified, "cpu.max"), quota+" "+decimal(capPeriod))
+		return update(g.file(unified, "cpu.max"), quota+" "+decimal(capPeriod))
 	}
 	if cores == 0 {
 		quota = "-1"
 	}
-	if err := write(g.file(cpu, "cpu.cfs_period_us"), decimal(capPeriod)); err != nil {
+	if err := update(g.file(cpu, "cpu.cfs_period_us"), decimal(capPeriod)); err != nil {
 		return err
 	}
-	err := write(g.file(cpu, "cpu.cfs_quota_us"), quota)
+	err := update(g.file(cpu, "cpu.cfs_quota_us"), quota)
 	if errors.Is(err, unix.EINVAL) {
 		return fault.Advise(fault.Invalid.Errorf("CPU cap of %v cores is above that of a parent cgroup", cores),
 			"ask for fewer cores")

@@ -57,6 +57,14 @@ func write(path, value string) error {
 	}
 }
 
+// update is write for a file whose every write makes the kernel visit all groups.
+func update(path, value string) error {
+	if old, err := read(path); err == nil && old == value {
+		return nil
+	}
+	return write(path, value)
+}
+
 // readNumber reads a file that holds one number, or "max" for the largest.
 func readNumber(path string) (uint64, error) {
 	text, err := read(path)

@@ -15,6 +15,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -151,12 +152,22 @@ func (d *Depot) Scan() ([]Entry, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the depot: %w", err)
 	}
+	files = slices.DeleteFunc(files, func(file fs.DirEntry) bool {
+		return !file.IsDir() || file.Name() == privateDir || file.Name() == "lost+found"
+	})
+	all := make([]Entry, len(files))
+	var readers sync.WaitGroup
+	for first, count := 0, runtime.GOMAXPROCS(0); first < count; first++ {
+		readers.Go(func() {
+			for i := first; i < len(files); i += count {
+				all[i] = readEntry(filepath.Join(d.Path, files[i].Name()))
+			}
+		})
+	}
+	readers.Wait()
 	var entries, renamed []Entry
-	for _, file := range files {
-		if !file.IsDir() || file.Name() == privateDir || file.Name() == "lost+found" {
-			continue
-		}
-		if entry := readEntry(filepath.Join(d.Path, file.Name())); entry.Allocation != nil && entry.Allocation.ID == file.Name() {
+	for _, entry := range all {
+		if entry.Allocation != nil && entry.Allocation.ID == filepath.Base(entry.Dir) {
 			entries = append(entries, entry)
 		} else {
 			renamed = append(renamed, entry)
