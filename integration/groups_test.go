@@ -190,9 +190,7 @@ func TestGroups(t *testing.T) {
 	})
 
 	mustDo(t, host.DestroyAll())
-	if pids := namesResolvers(host); len(pids) > 0 {
-		t.Errorf("resolvers %v outlast the last member", pids)
-	}
+	harness.WaitFor(t, "the resolver to end", func() bool { return len(namesResolvers(host)) == 0 })
 	harness.WaitFor(t, "the sets to go", func() bool { return host.Sh("ipset list -n") == "" })
 }
 

@@ -24,7 +24,5 @@ func TestTheResolverHasACgroupWhileItIsNeeded(t *testing.T) {
 		t.Errorf("a lookup gives %v, and the host has %q", result, h.Leftovers())
 	}
 	mustDo(t, h.DestroyAll())
-	if hasCgroup() {
-		t.Errorf("without members the host has %q", h.Leftovers())
-	}
+	harness.WaitFor(t, "the resolver's cgroup to go", func() bool { return !hasCgroup() })
 }

@@ -17,6 +17,10 @@ import (
 // restartInterval spaces the attempts to start a resolver that keeps failing.
 const restartInterval = time.Second
 
+// linger is how long a resolver outlasts its last view. Starting one takes half as
+// long as all the rest of a Create, and the next container often follows at once.
+const linger = 5 * time.Second
+
 // Options configure a [Service].
 type Options struct {
 	// Dir holds the records of the resolvers' cgroups, which lie beneath Cgroups.
@@ -40,8 +44,9 @@ type Service struct {
 
 	mu      sync.Mutex // guards the fields below, and is held during a call to the resolver
 	views   map[string]*View
-	current *process // nil if there are no views, or its start failed
+	current *process // nil if there have been no views for a while, or its start failed
 	started time.Time
+	idle    *time.Timer // ends a resolver that has no views
 	closed  bool
 }
 
@@ -84,7 +89,8 @@ func (s *Service) add(v *View) {
 	s.served.Store(v.ID, nil)
 }
 
-// Remove takes a container's view away, if it has one. The last ends the resolver.
+// Remove takes a container's view away, if it has one. The resolver ends soon
+// after the last.
 func (s *Service) Remove(id string) {
 	if _, found := s.served.LoadAndDelete(id); !found {
 		return
@@ -92,13 +98,28 @@ func (s *Service) Remove(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.views, id)
-	if len(s.views) == 0 || s.current == nil || s.current.apply(Change{Remove: id}) != nil {
+	switch {
+	case s.current == nil || s.current.apply(Change{Remove: id}) != nil:
+		s.restart()
+	case len(s.views) > 0:
+	case s.idle == nil:
+		s.idle = time.AfterFunc(linger, s.endIfIdle)
+	default:
+		s.idle.Reset(linger)
+	}
+}
+
+func (s *Service) endIfIdle() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed && s.current != nil && len(s.views) == 0 {
 		s.restart()
 	}
 }
 
 // Close lets go of the resolver, which runs on if it has views.
 func (s *Service) Close() {
+	s.endIfIdle()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
