@@ -47,7 +47,7 @@ type Host struct {
 	// provider is the part of machines that hooks may use.
 	provider provider
 	// living has a key of type *instance for each container that is not destroyed.
-	living sync.Map
+	living *sync.Map
 }
 
 // Open locks the depot and checks that this server can serve it and this
@@ -70,7 +70,7 @@ func newHost(o Options) (*Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table}, errors.Join(publishStateChanges(table), announceWrites(table))
+	return &Host{config: o.Config, log: o.Log, events: o.Events, table: table, living: new(sync.Map)}, errors.Join(publishStateChanges(table), announceWrites(table))
 }
 
 // New returns a container that is born and waits for its Create request.
