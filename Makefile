@@ -32,7 +32,7 @@ export WARDEN_TEST_BIN := $(CURDIR)/bin
 export RAPID_SEED ?= 1
 export RAPID_NOFAILFILE := 1
 
-.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-upgrade test-power-cut demo fleet-demo sandbox-demo chaos bench stage install deb clean
+.PHONY: build generate lint check packages precompile fixtures guest test test-vm test-package test-upgrade test-power-cut demo fleet-demo sandbox-demo chaos bench bench-vm stage install deb clean
 .NOTPARALLEL:
 
 build:
@@ -96,6 +96,11 @@ chaos: build
 
 bench: build
 	$(call tool,bench,crun runc podman)
+
+bench-vm: build guest
+	@scripts/need $(VM_PACKAGES) crun runc
+	@go build -o .cache/tools/ ./scripts/bench
+	scripts/vm/bench $(FLAGS)
 
 stage: build
 	scripts/stage .cache/stage '$(PREFIX)'

@@ -6,35 +6,43 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/warden/warden/integration/harness"
+	"github.com/warden/warden/internal/job/initwire"
 	"github.com/warden/warden/proto"
 )
 
 // fullHost compares one server with itself, empty and then full.
 func (r *run) fullHost(t harness.TB) {
-	room := r.containers + 64
+	room, noteLoops := r.containers+64, removeLoopsAfter(t)
 	w := startWarden(t, true, harness.Set("network.pool_start_address", "10.254.0.0"), harness.Set("network.pool_size", room),
 		harness.Set("user.pool_size", room), harness.Set("port.pool_start_port", 10000), harness.Set("port.pool_size", 2*room))
 	var empty, full timings
+	step("the empty host")
 	for range r.samples {
 		w.sample(&empty, 0)
 	}
 	serverBefore, kernelBefore := pss(t, w.Pid()), kernelMemory(t)
 
+	step("filling it")
 	var group errgroup.Group
 	group.SetLimit(clients)
 	for range r.containers {
 		group.Go(func() error { _, err := w.ready(); return err })
 	}
-	check(t, group.Wait())
+	err := group.Wait()
+	noteLoops(w.Host)
+	check(t, err)
 	w.settle(r.containers)
+	step("idle")
 	r.idle(w, serverBefore, kernelBefore)
 
+	step("the full host")
 	for range r.samples {
 		w.sample(&full, r.containers)
 	}
@@ -50,7 +58,25 @@ func (r *run) fullHost(t harness.TB) {
 		bulk.time(t, func() error { _, err := w.client.BulkInfo(w.Context(), &proto.BulkInfoRequest{}); return err })
 	}
 	r.report.note(fmt.Sprintf("BulkInfo of %d", r.containers), figure(bulk.median())+" ms")
+	step("restarts")
 	r.restart(w)
+	step("emptying it")
+}
+
+// checkProcessIDs keeps the full host from taking the machine's last process ids. Only
+// the machine's own PID namespace shows its limit.
+func (r *run) checkProcessIDs() error {
+	const spare = 2000
+	limit, err := os.ReadFile("/proc/sys/kernel/pid_max")
+	if err != nil {
+		return err
+	}
+	most, err := strconv.Atoi(strings.TrimSpace(string(limit)))
+	// The kernel keeps a thread for each disk image.
+	if need := r.containers*(initwire.Threads+1) + spare; err == nil && need > most {
+		return fmt.Errorf("%d containers need a kernel.pid_max of %d, and it is %d: raise it, or lower -containers", r.containers, need, most)
+	}
+	return err
 }
 
 func (r *run) idle(w *warden, serverBefore, kernelBefore float64) {

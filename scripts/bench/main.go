@@ -27,12 +27,17 @@ func main() {
 	flag.IntVar(&r.burstSize, "burst", 100, "Creates at once")
 	flag.IntVar(&r.rounds, "rounds", 3, "repeats of a burst, and of a stream")
 	flag.DurationVar(&r.sustain, "sustain", 30*time.Second, "how long to count cycles")
-	only := flag.String("only", "", "run only the parts that match: latency, burst, cycles, stream, launch, clone, full")
+	only := flag.String("only", "", "run only the parts that match: latency, burst, cycles, stream, launch, clone, sandbox, full")
 	page := flag.String("page", "", "rewrite the figures in this Markdown `file`, and the chart beside it")
 	flag.Parse()
 	wanted, err := regexp.Compile(*only)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench: -only:", err)
+		err = fmt.Errorf("-only: %w", err)
+	} else if wanted.MatchString("full") {
+		err = r.checkProcessIDs()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
 
@@ -42,12 +47,12 @@ func main() {
 			measure func(harness.TB)
 		}{
 			{"latency", r.latency}, {"burst", r.burst}, {"cycles", r.cycles}, {"stream", r.stream},
-			{"launch", r.launch}, {"clone", r.clone}, {"full", r.fullHost},
+			{"launch", r.launch}, {"clone", r.clone}, {"sandbox", r.sandbox}, {"full", r.fullHost},
 		} {
 			if !wanted.MatchString(part.name) {
 				continue
 			}
-			fmt.Fprintf(os.Stderr, "measuring: %s\n", part.name)
+			step("measuring " + part.name)
 			if !harness.Scope(part.measure) {
 				t.Errorf("%s failed", part.name)
 			}
@@ -58,6 +63,11 @@ func main() {
 		}
 	})
 }
+
+var started = time.Now()
+
+// step shows how far the run has got.
+func step(name string) { fmt.Fprintf(os.Stderr, "%5.0f s  %s\n", time.Since(started).Seconds(), name) }
 
 func check(t harness.TB, err error) {
 	t.Helper()
