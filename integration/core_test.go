@@ -85,6 +85,18 @@ func onBusybox(t *testing.T) harness.Option {
 	return harness.Set("server.container_rootfs_path", harness.Busybox(t))
 }
 
+// ctlSays runs a shell line in which w is wardenctl, and requires its output to
+// match a pattern from end to end. It returns the pattern's first group.
+func ctlSays(t *testing.T, h *harness.Host, line, pattern string) string {
+	t.Helper()
+	got := h.Exec("sh", "-ec", `w() { wardenctl "$@"; }; exec 2>&1; `+line)
+	match := regexp.MustCompile(`(?s)\A` + pattern + `\z`).FindStringSubmatch(got.Stdout)
+	if got.Status != 0 || match == nil {
+		t.Fatalf("%s\ngave status %d and\n%s\nwant\n%s", line, got.Status, got.Stdout, pattern)
+	}
+	return append(match, "")[1]
+}
+
 func noWarm() harness.Option { return harness.Set("server.warm_containers", 0) }
 
 func mustPing(t *testing.T, conn *harness.Conn) {

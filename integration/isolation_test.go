@@ -187,6 +187,8 @@ func TestIsolationProtectsInit(t *testing.T) {
 		`: >>/dev/warden-init`, `rm -f /dev/warden-init`, `chmod 0 /dev/warden-init`,
 		`: >>/proc/1/exe`, `: </proc/1/mem`, `readlink /proc/1/fd/3`, `prlimit --pid 1 --nofile=0:0`)
 	rootfsExpect(t, c.RunAsRoot(`for signal in $(seq 64); do kill -$signal 1; done`), "")
+	// Init blocks the other signals while it handles a TERM.
+	rootfsExpect(t, c.RunAsRoot(`for i in $(seq 3000); do kill -TERM 1; kill -USR1 1; done`), "")
 	rootfsExpect(t, c.Run(`echo alive`), "alive")
 	if state := c.Info().GetState(); state != "active" {
 		t.Errorf("the container is %s", state)

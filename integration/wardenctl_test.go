@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,18 +19,6 @@ import (
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/proto"
 )
-
-// ctlSays runs a shell line in which w is wardenctl, and requires its output to
-// match a pattern from end to end. It returns the pattern's first group.
-func ctlSays(t *testing.T, h *harness.Host, line, pattern string) string {
-	t.Helper()
-	got := h.Exec("sh", "-ec", `w() { wardenctl "$@"; }; exec 2>&1; `+line)
-	match := regexp.MustCompile(`(?s)\A` + pattern + `\z`).FindStringSubmatch(got.Stdout)
-	if got.Status != 0 || match == nil {
-		t.Fatalf("%s\ngave status %d and\n%s\nwant\n%s", line, got.Status, got.Stdout, pattern)
-	}
-	return append(match, "")[1]
-}
 
 // A ctlProcess is a wardenctl that runs while the test goes on.
 type ctlProcess struct {

@@ -143,7 +143,7 @@ func destroyAll(s *Server, doomed func(handle string) bool) {
 func exchangeWith(t *testing.T, s *Server, message *proto.Message) error {
 	wire := &recorder{}
 	c := newConnection(s, wire)
-	s.registry.connect(c)
+	_ = s.registry.connect(c) // The few connections of a run are below the limit.
 	defer s.registry.disconnect(c)
 	defer c.account.close()
 	c.input.buffer.finish(io.EOF)

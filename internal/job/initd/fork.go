@@ -112,7 +112,10 @@ func (c *child) exec() (initwire.Step, unix.Errno) {
 	if fd, _, errno := syscall.RawSyscall6(unix.SYS_OPENAT, 0, address(oomScorePath), unix.O_WRONLY|unix.O_CLOEXEC, 0, 0, 0); errno == 0 {
 		_ = call(unix.SYS_WRITE, fd, address(oomScore), uintptr(len(oomScore)), 0)
 	}
-	_ = call(unix.SYS_RT_SIGACTION, uintptr(unix.SIGTERM), uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetSize)
+	// An exec would leave ignored what init ignores. The call fails for KILL and STOP.
+	for sig := uintptr(1); sig <= 8*sigsetSize; sig++ {
+		_ = call(unix.SYS_RT_SIGACTION, sig, uintptr(unsafe.Pointer(&defaultAction)), 0, sigsetSize)
+	}
 	_ = call(unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, uintptr(unsafe.Pointer(&c.noSignals)), 0, sigsetSize)
 	if errno := call(unix.SYS_SETSID, 0, 0, 0, 0); errno != 0 {
 		return initwire.StepSession, errno

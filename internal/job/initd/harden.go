@@ -32,7 +32,7 @@ func harden() error {
 	if err := unix.CloseRange(initwire.ControlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		return failed("hide inherited descriptors", err)
 	}
-	if err := resetSignals(); err != nil {
+	if err := ignoreSignals(); err != nil {
 		return failed("reset signals", err)
 	}
 	if err := makeThreads(); err != nil {

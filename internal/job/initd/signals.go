@@ -18,15 +18,17 @@ type sigaction struct {
 var (
 	// defaultAction is SIG_DFL.
 	defaultAction sigaction
+	// ignoreAction is SIG_IGN.
+	ignoreAction = sigaction{handler: 1}
 	// runtimeAction is how the Go runtime had TERM handled. Its flags and its
 	// restorer suit any handler that takes a siginfo.
 	runtimeAction sigaction
 )
 
-// resetSignals undoes the Go runtime's handlers. The kernel drops a signal to
-// PID 1 only if it has no handler for it, and the runtime would exit on a TERM or
-// a SEGV from any root job. Jobs inherit the defaults.
-func resetSignals() error {
+// ignoreSignals undoes the Go runtime's handlers, which would exit on a TERM or a
+// SEGV from any root job. The default action is not enough, even for PID 1: a signal
+// that comes while the first thread blocks it goes to another thread, and is fatal.
+func ignoreSignals() error {
 	if err := swapAction(unix.SIGTERM, nil, &runtimeAction); err != nil {
 		return err
 	}
@@ -34,7 +36,11 @@ func resetSignals() error {
 		if sig == unix.SIGKILL || sig == unix.SIGSTOP {
 			continue
 		}
-		if err := swapAction(sig, &defaultAction, nil); err != nil {
+		action := &ignoreAction
+		if sig == unix.SIGCHLD {
+			action = &defaultAction // To ignore it would discard the jobs' statuses.
+		}
+		if err := swapAction(sig, action, nil); err != nil {
 			return err
 		}
 	}
