@@ -58,7 +58,7 @@ test: build fixtures
 
 test-vm: build guest
 	@scripts/need $(VM_PACKAGES)
-	scripts/vm/test '$(PKG)' -test.run='$(value RUN)' $(TEST_FLAGS:-%=-test.%)
+	scripts/vm/test '$(PKG)' -test.run='$(value RUN)' $(if $(value RUN),,-test.skip="^($$(paste -sd'|' scripts/vm/slow-tests))\$$") $(TEST_FLAGS:-%=-test.%)
 
 test-upgrade: build .cache/release-c44dd90
 	@scripts/need $(HARNESS_PACKAGES)
