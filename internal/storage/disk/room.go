@@ -74,6 +74,16 @@ func (e *estimate) scarce() bool { return e.room < scarceRoom }
 
 func (e *estimate) full() bool { return e.room == 0 || e.outOfInodes }
 
+// maxAge returns how long the estimate serves. While there is room that outlasts the
+// time to the next check by the clock, so no request has to visit every image.
+func (e *estimate) maxAge(exact bool) time.Duration {
+	spacing := time.Duration(e.images) * intervalPerImage
+	if exact || e.scarce() {
+		return spacing / 10
+	}
+	return 2 * max(maxInterval, spacing)
+}
+
 // estimate returns the last check's result, or checks again if that may be out
 // of date. Unless exact is set, it costs one system call while there is room.
 func (m *Manager) estimate(exact bool) (*estimate, error) {
@@ -87,11 +97,7 @@ func (m *Manager) estimate(exact bool) (*estimate, error) {
 	}
 	// Writes that are still in the page cache do not show in the depot's free
 	// space, so only a check can tell. Its cost is bounded by its age.
-	maxAge := 2 * maxInterval
-	if exact || last.scarce() {
-		maxAge = time.Duration(last.images) * intervalPerImage / 10
-	}
-	if moved := max(now.available-last.available, last.available-now.available); moved > max(last.room/8, minRoom) || time.Since(last.at) > maxAge {
+	if moved := max(now.available-last.available, last.available-now.available); moved > max(last.room/8, minRoom) || time.Since(last.at) > last.maxAge(exact) {
 		return m.check()
 	}
 	return last, nil

@@ -2,6 +2,7 @@ package disk
 
 import (
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -47,6 +48,15 @@ func TestPlan(t *testing.T) {
 	} {
 		if reserved, room := plan(c.size, c.free); reserved != c.reserved || room != c.room {
 			t.Errorf("%+v: reserved %d and room %d", c, reserved, room)
+		}
+	}
+}
+
+func TestEstimateOutlastsTheTimeBetweenChecks(t *testing.T) {
+	for _, images := range []int{0, 1000, 4000, 20000} {
+		e := estimate{room: 100 * scarceRoom, images: images}
+		if between := max(maxInterval, intervalPerImage*time.Duration(images)); e.maxAge(false) <= between {
+			t.Errorf("with %d images, checks are %v apart and a request makes its own after %v", images, between, e.maxAge(false))
 		}
 	}
 }
