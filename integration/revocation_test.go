@@ -3,6 +3,8 @@
 package integration_test
 
 import (
+	"os"
+	"strings"
 	"testing"
 
 	"github.com/warden/warden/integration/harness"
@@ -13,6 +15,7 @@ func TestARuleEndsWithTheContainerThatItNames(t *testing.T) {
 	netOnEachBackend(t, func(t *testing.T, h *harness.Host) {
 		c := netCreateWith(t, h, "c", "")
 		netCtl(t, h, "net_out c --network "+harness.RemoteIP)
+		home := c.Info().GetContainerPath()
 		for name, end := range map[string]func(netContainer){
 			"destroyed": netContainer.Destroy,
 			"destroyed just before a crash": func(db netContainer) {
@@ -20,6 +23,18 @@ func TestARuleEndsWithTheContainerThatItNames(t *testing.T) {
 				db.Destroy()
 				h.Kill()
 				undo()
+				h.Start()
+			},
+			"destroyed during a crash, with another during recovery": func(db netContainer) {
+				dir := db.Info().GetContainerPath()
+				h.Kill()
+				mustDo(t, os.Remove(dir+"/snapshot.json")) // as a Destroy begins
+				undo := h.Shim("iptables-restore", "exit 1")
+				mustFail(t, h.TryStart(), "iptables")
+				undo()
+				if record := must(os.ReadFile(home + "/snapshot.json"))(t); strings.Contains(string(record), db.ip) {
+					t.Errorf("the record still names %s: %s", db.ip, record)
+				}
 				h.Start()
 			},
 		} {

@@ -68,13 +68,18 @@ func (m *Machine) removeRules(ctx context.Context) error {
 }
 
 // revokeRules drops the rules that name a container which ended while no server
-// ran, or whose Destroy was cut short.
+// ran, or whose Destroy was cut short. It saves the records at once: after the
+// teardown of the dead, nothing would tell another server which rules must go.
 func revokeRules(living []*Recovered, dead []*Machine) {
 	for _, c := range living {
+		revoked := false
 		for _, m := range dead {
 			if rules, named := firewall.WithoutContainer(c.Snapshot.Egress, m.link.ContainerIP()); named {
-				c.Snapshot.Egress, c.Corrected = rules, true
+				c.Snapshot.Egress, revoked = rules, true
 			}
+		}
+		if revoked && c.Machine.Save(c.Snapshot) != nil {
+			c.Corrected = true // The caller tries again, and logs a failure.
 		}
 	}
 }
