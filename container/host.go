@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -107,7 +108,23 @@ func (h *Host) Recover(ctx context.Context) ([]Container, error) {
 			group.Go(func() error { c.resume(r); return nil })
 		}
 	}
-	return containers, group.Wait()
+	err = group.Wait()
+	if h.ReadOnly() == nil {
+		awaitMainProcesses(ctx, containers)
+	}
+	return containers, err
+}
+
+// awaitMainProcesses gives the inits a moment to report what became of their main
+// processes, so that the server's first answers are not those of the last.
+func awaitMainProcesses(ctx context.Context, containers []Container) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	for _, c := range containers {
+		if s := c.c.snapshot(); s.Main != nil && s.State == depot.Active {
+			_ = c.c.machine.Jobs().Ready(ctx) // A late report is acted on when it comes.
+		}
+	}
 }
 
 // resume catches up with what happened to a container while no server ran.

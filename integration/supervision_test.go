@@ -202,6 +202,23 @@ func TestLaunchedContainerOutlivesALackOfMemory(t *testing.T) {
 	awaitPs(t, h, "plain", "active")
 }
 
+func TestTheNextServerKnowsHowAPausedMainProcessFared(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t))
+	launchScript(t, h, "app", countRuns+"[ $n = 1 ] && exec dd if=/dev/zero of=/dev/null bs=128M count=1; sleep 1000",
+		"-m", "32M", "--restart", "always", "--health-cmd", "true", "--health-interval", "50ms")
+	const fared = " (healthy, 1 restart, last: out of memory)"
+	awaitPs(t, h, "app", "active"+fared)
+	ctlOK(t, h, "pause", "app")
+	before := h.Container("app").Info().GetMain().String()
+	h.Kill()
+	h.Start()
+	copyExpect(t, h.Container("app").Info().GetMain().String(), before)
+	ctlOK(t, h, "resume", "app")
+	h.Container("app").Output("true") // Init has reported by now.
+	awaitPs(t, h, "app", "active"+fared)
+}
+
 func TestLaunchAndRollback(t *testing.T) {
 	t.Parallel()
 	h := harness.New(t, onBusybox(t))

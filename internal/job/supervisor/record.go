@@ -38,7 +38,7 @@ type result struct {
 type record struct {
 	spec
 	Result *result `json:"result,omitempty"`
-	// Status is the last of a main process.
+	// Status is the latest of a main process.
 	Status Status `json:"status,omitzero"`
 }
 
@@ -59,6 +59,19 @@ func (j *Job) writeRecord(r record) error {
 		return err
 	}
 	return errors.Join(atomicfile.Write(path, data, atomicfile.SyncAll), atomicfile.SyncPath(filepath.Dir(j.dir)))
+}
+
+// saveStatus stores how a main process that has not ended fares. The next server
+// cannot ask an init that is paused, and init does not know why a run was killed.
+func (j *Job) saveStatus(status Status) {
+	j.disk.Lock()
+	defer j.disk.Unlock()
+	if j.detached || isClosed(j.done) {
+		return
+	}
+	if err := j.writeRecord(record{spec: j.spec, Status: status}); err != nil {
+		j.s.opts.Log.Warn("only warden-init has the status of the main process", "job", j.id, "error", err)
+	}
 }
 
 func (j *Job) syncOutput() error {
@@ -136,8 +149,8 @@ func (s *Supervisor) load() {
 			j.Logged = true
 		}
 		close(j.started)
-		if r.Result != nil {
-			j.result, j.status, j.ending, j.published = *r.Result, r.Status, true, true
+		if j.status = r.Status; r.Result != nil {
+			j.result, j.ending, j.published = *r.Result, true, true
 			close(j.done)
 		}
 		s.jobs[id] = j

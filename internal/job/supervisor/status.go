@@ -39,7 +39,7 @@ func (h Health) String() string {
 // A Status is how a job fares. Of any but a main process, only Blocked is known.
 type Status struct {
 	State    State  `json:"state"`
-	Health   Health `json:"-"`
+	Health   Health `json:"health,omitempty"`
 	Restarts uint32 `json:"restarts"`
 	// LastExit is how the last run ended, or nil during the first.
 	LastExit *Exit `json:"last_exit"`
@@ -103,6 +103,9 @@ func (s *Supervisor) handleStatus(m *initwire.Status) {
 		after.LastExit = new(s.withCause(Exit{Code: uint32(m.Code), Signal: uint32(m.Signal)}))
 	}
 	if after.State != StateExited {
+		if j.Main && (after.State != before.State || after.Health != before.Health || after.Restarts != before.Restarts) {
+			j.saveStatus(after)
+		}
 		j.setStatus(after)
 		return
 	}
