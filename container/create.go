@@ -96,8 +96,10 @@ func (h hooks) build(req *proto.CreateRequest, spec createSpec, prepare func(*cr
 	if alive := c.observe(); !alive {
 		return errors.New("the container's init died as it was being created")
 	}
+	if err := m.ConfirmVolumes(); err != nil {
+		return err
+	}
 	created = true
-	m.ConfirmVolumes()
 	c.host.living.Store(c, nil)
 	res.Handle, res.Mappings = new(c.handle()), mappingsToWire(spec.settings.Mappings)
 	if h.peer.Features().Has(feature.ContainerIDs) {

@@ -77,7 +77,7 @@ func (*fakeMachine) Stats() (machine.Stats, error)           { return machine.St
 func (*fakeMachine) Check(_, _ depot.Settings) error         { return nil }
 func (f *fakeMachine) MemoryLimit() (uint64, error)          { return f.applied.Limits.Memory, nil }
 func (f *fakeMachine) OOMKills() (uint64, error)             { return f.oomKills, nil }
-func (*fakeMachine) ConfirmVolumes()                         {}
+func (*fakeMachine) ConfirmVolumes() error                   { return nil }
 func (f *fakeMachine) Freeze() error                         { return f.step("freeze", nil) }
 func (f *fakeMachine) Thaw() error                           { return f.step("thaw", nil) }
 func (f *fakeMachine) Halt() error                           { return f.step("halt", nil) }

@@ -30,7 +30,7 @@ type kernelSide interface {
 	MakeWorkingDir(path string) error
 	SyncFiles() error
 	Mount(ctx context.Context, handle string, spec machine.Spec, binds []sandbox.Mount) (machine.Mounted, error)
-	ConfirmVolumes()
+	ConfirmVolumes() error
 	OpenRoot() (root *os.File, done func(), err error)
 	ExpectWrites()
 	CommitWrites()

@@ -180,6 +180,25 @@ func TestVolumesAfterACrash(t *testing.T) {
 	}
 }
 
+func TestTheVolumesOfACreateThatACrashCutShortShareItsFate(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t), noWarm())
+	h.Create(mounting("earlier", "old:/old")).Destroy()
+	undone := h.Create(mounting("undone", "old:/old", "orphan:/orphan")).Info().GetContainerPath()
+	h.Create(mounting("done", "adopted:/adopted"))
+	h.Kill()
+	// One Create has not written its snapshot, and the other has done nothing since.
+	mustDo(t, os.Remove(undone+"/snapshot.json"))
+	for _, name := range []string{"orphan", "adopted"} {
+		rootfsWrite(t, h.Depot, ".warden/volumes/"+name+"/provisional", "")
+	}
+	h.Start()
+	wantVolumes(t, h, "adopted=done", "old")
+	h.Container("done").Destroy()
+	h.Restart()
+	wantVolumes(t, h, "adopted", "old")
+}
+
 func TestRollbackLeavesVolumesAlone(t *testing.T) {
 	h := harness.Start(t, onBusybox(t), noWarm(), without("volumes"))
 	_, createErr := h.Client().Create(h.Context(), mounting("refused", "v:/data"))

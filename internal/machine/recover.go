@@ -63,6 +63,7 @@ func (h *Host) Recover(ctx context.Context) ([]*Recovered, error) {
 	}
 	_ = group.Wait() // One container's trouble is logged and stops no other.
 	r.restoreNames(living)
+	r.volumes.Settle()
 	for _, m := range dead {
 		r.pools.restore(m.allocation.Subnet, m.allocation.IDs)
 		m.Discard()

@@ -166,10 +166,13 @@ func (m *Machine) retainVolumes(s *depot.Snapshot) {
 
 // ConfirmVolumes says that the container has come to exist, so the volumes that
 // [Machine.Mount] made for it outlive it.
-func (m *Machine) ConfirmVolumes() {
+func (m *Machine) ConfirmVolumes() error {
 	for _, v := range m.namedVolumes() {
-		m.host.volumes.Confirm(v.Name)
+		if err := m.host.volumes.Confirm(v.Name); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 func (m *Machine) releaseVolumes() {

@@ -1,6 +1,7 @@
 // Package volume keeps directories that outlive the containers that mount them.
 //
 //	NAME/volume.json  written last and deleted first
+//	NAME/provisional  there until the Create that made the volume has succeeded
 //	NAME/tmp/         the volume's disk
 //	NAME/tmp/data/    what containers see; the first one to mount it makes it
 //
@@ -58,6 +59,7 @@ func (s *Store) Recover() error {
 		v := s.lock(entry.Name())
 		r, err := readRecord(v.dir)
 		v.open(r)
+		v.loadProvisional()
 		v.charge = s.quotas.Open(owner.Of(v.name))
 		v.charge.Set(promised(r.Spec))
 		if errors.Is(err, fs.ErrNotExist) {
@@ -110,15 +112,17 @@ func (s *Store) Create(ctx context.Context, spec Spec) (Info, error) {
 	v := s.lock(spec.Name)
 	defer v.unlock()
 	if !v.exists {
-		if err := v.create(ctx, spec); err != nil {
+		if err := v.create(ctx, spec, false); err != nil {
 			return Info{}, err
 		}
 	} else if spec.Size != 0 && spec.Size != v.Size {
 		return Info{}, fault.AlreadyExists.Of(fault.Volume).New(fmt.Sprintf("volume %s exists with another size", v.name), "remove it first, or choose another name")
 	}
+	if err := v.confirm(); err != nil {
+		return Info{}, err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	v.provisional = false
 	return v.info(), nil
 }
 

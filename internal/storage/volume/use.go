@@ -25,14 +25,13 @@ func (s *Store) Use(ctx context.Context, spec Spec, user User, seed Seed) (dir s
 	}
 	v := s.lock(spec.Name)
 	defer v.unlock()
-	isNew := !v.exists
-	if isNew {
-		if err := v.create(ctx, spec); err != nil {
+	if !v.exists {
+		if err := v.create(ctx, spec, true); err != nil {
 			return "", err
 		}
 	}
 	s.mu.Lock()
-	v.users[user.ID], v.provisional = user.Handle, v.provisional || isNew
+	v.users[user.ID] = user.Handle
 	s.mu.Unlock()
 
 	if err := v.ready(ctx, user.ID); err != nil {
@@ -69,15 +68,6 @@ func (s *Store) Retain(name string, user User) error {
 	}
 	v.users[user.ID] = user.Handle
 	return nil
-}
-
-// Confirm says that a container which mounts the volume has come to exist.
-func (s *Store) Confirm(name string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if v := s.volumes[name]; v != nil {
-		v.provisional = false
-	}
 }
 
 // Release ends the use of a volume by the container with that id, if it has begun.

@@ -41,10 +41,11 @@ type volume struct {
 
 	// exists changes under both locks. While it is set, record and disk stay as they are.
 	exists bool
-	// users holds the handles of containers by their ids. store.mu guards it and provisional.
-	users map[string]string
-	// provisional means that a Create made the volume, and none has succeeded with it.
+	// provisional means that a Create made the volume, and none has succeeded with
+	// it. It changes under both locks.
 	provisional bool
+	// users holds the handles of containers by their ids. store.mu guards it.
+	users map[string]string
 }
 
 // unlock ends what [Store.lock] began.
@@ -72,7 +73,7 @@ func (v *volume) setExists(exists bool) {
 }
 
 // create leaves nothing if it fails.
-func (v *volume) create(ctx context.Context, spec Spec) (err error) {
+func (v *volume) create(ctx context.Context, spec Spec, provisional bool) (err error) {
 	defer func() {
 		if err != nil {
 			err = fault.ClassOf(err).Kind.Of(fault.Volume).Errorf("make volume %s: %w", v.name, reserve.Classify(err))
@@ -102,6 +103,7 @@ func (v *volume) create(ctx context.Context, spec Spec) (err error) {
 	if err := v.erase(ctx); err != nil {
 		return err
 	}
+	v.setProvisional(provisional)
 	if err := v.build(); err != nil {
 		return errors.Join(err, v.erase(context.WithoutCancel(ctx)))
 	}
@@ -114,6 +116,11 @@ func promised(spec Spec) quota.Amounts { return quota.Amounts{quota.Volumes: 1, 
 func (v *volume) build() error {
 	if err := os.MkdirAll(v.dir, 0o700); err != nil {
 		return err
+	}
+	if v.provisional {
+		if err := os.WriteFile(v.provisionalPath(), nil, 0o600); err != nil {
+			return err
+		}
 	}
 	if err := v.disk.Create(); err != nil {
 		return err
