@@ -23,6 +23,8 @@ const (
 	chaosLongestLife = 80
 	// One kill in chaosEarlyKills falls while the server is still recovering.
 	chaosEarlyKills = 5
+
+	chaosWitness, chaosWitnessPort = "witness", 8080
 )
 
 // TestChaos kills the server again and again under random requests, and after
@@ -51,8 +53,11 @@ func TestChaos(t *testing.T) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
 	early, startUp, reported := 0, 100*time.Millisecond, time.Now()
-	for kill := uint64(1); kill <= kills; kill++ {
+	kill := uint64(0)
+	defer func() { run.report(kill, early) }()
+	for kill < kills {
 		run.workUntilKilled(random.IntN(chaosLongestLife), within(20*time.Millisecond))
+		kill++
 		run.checkWitness()
 		if kill < kills && random.IntN(chaosEarlyKills-1) == 0 {
 			run.host.Launch()
@@ -72,13 +77,25 @@ func TestChaos(t *testing.T) {
 			reported = time.Now()
 		}
 	}
+	run.settle()
+}
 
+func (r *chaosRun) report(kills uint64, early int) {
 	var acknowledged, cut, created int
-	for _, c := range run.clients {
-		acknowledged, cut, created = acknowledged+c.acknowledged, cut+c.cut, created+c.created
+	kinds := map[string]int{}
+	for _, c := range r.clients {
+		cut, created = cut+c.cut, created+c.created
+		for kind, n := range c.acknowledged {
+			acknowledged += n
+			kinds[kind] += n
+		}
 	}
-	t.Logf("%d kills, %d during recovery; %d requests acknowledged, %d cut short; %d containers, %d jobs",
-		kills, early, acknowledged, cut, created, len(run.jobIDs))
+	r.t.Logf("%d kills, %d during recovery; %d requests acknowledged, %d cut short; %d containers, %d jobs",
+		kills, early, acknowledged, cut, created, len(r.jobIDs))
+	r.t.Logf("acknowledged: %v", kinds)
+	if r.app != nil {
+		r.t.Logf("%d app commands finished, %d tries cut short", r.app.finished, r.app.cut)
+	}
 }
 
 func chaosSetting(t *testing.T, name string, fallback uint64) uint64 {
@@ -105,23 +122,38 @@ type chaosRun struct {
 	// The witness is a container that serves a page through the whole run.
 	witness    *chaosModel
 	witnessURL string
+	// app is nil in the guest, where no command would finish between two kills.
+	app *chaosApp
 }
 
 func newChaosRun(t *testing.T, seed uint64, h *harness.Host) *chaosRun {
 	run := &chaosRun{t: t, host: h, jobIDs: map[uint32]bool{}}
 	for i := range uint64(chaosClients) {
-		run.clients = append(run.clients, &chaosClient{name: fmt.Sprint("client", i), random: rand.New(rand.NewPCG(seed, i+1))})
+		run.clients = append(run.clients, newChaosClient(fmt.Sprint("client", i), rand.New(rand.NewPCG(seed, i+1))))
 	}
-	c := h.Create(&proto.CreateRequest{Rootfs: new(harness.Busybox(t))})
-	port, address := c.NetIn()
-	job := c.Spawn(fmt.Sprintf("printf alive >index.html; exec httpd -f -p %d", port))
-	run.witnessURL = "http://" + address
+	c := h.Create(&proto.CreateRequest{
+		Handle: new(chaosWitness), Rootfs: new(harness.Busybox(t)), Groups: chaosGroups[:1],
+		Mappings: []*proto.PortMapping{{ContainerPort: new(uint32(chaosWitnessPort))}},
+	})
+	port := c.Info().GetMappings()[0].GetHostPort()
+	job := c.Spawn(fmt.Sprintf("printf alive >index.html; exec httpd -f -p %d", chaosWitnessPort))
+	run.witnessURL = fmt.Sprintf("http://%s:%d", h.IP, port)
 	run.witness = &chaosModel{handle: c.Handle, endless: []uint32{job}, worlds: []chaosFacts{{
-		"state": "active", "address": chaosAnything, "path": chaosAnything,
-		fmt.Sprint("map TCP ", port): fmt.Sprint(port),
+		"state": "active", "address": chaosAnything, "path": chaosAnything, "group": chaosGroups[0],
+		fmt.Sprint("map TCP ", chaosWitnessPort): fmt.Sprint(port),
 	}}}
 	harness.Eventually(t, func() error { _, err := h.Outside.Get(run.witnessURL); return err })
+	if !harness.InGuest() {
+		run.app = must(newChaosApp(t, h, rand.New(rand.NewPCG(seed, chaosClients+1))))(t)
+		run.finishAppCommand()
+	}
 	return run
+}
+
+func (r *chaosRun) finishAppCommand() {
+	if r.app != nil && r.app.command != nil {
+		mustDo(r.t, r.app.try(r.t.Context(), r.t.Context()))
+	}
 }
 
 // workUntilKilled lets the clients get so many replies, and work a little longer.
@@ -130,7 +162,7 @@ func (r *chaosRun) workUntilKilled(replies int, longer time.Duration) {
 	defer cancel()
 	replied, ended := make(chan struct{}, replies), make(chan struct{})
 	end := sync.OnceFunc(func() { close(ended) })
-	errs := make([]error, len(r.clients)+1)
+	errs := make([]error, len(r.clients)+2)
 	var wg sync.WaitGroup
 	for i, c := range r.clients {
 		c.ctx, c.client, c.replied, c.jobIDs = ctx, client.New(r.host.Socket), replied, nil
@@ -140,6 +172,14 @@ func (r *chaosRun) workUntilKilled(replies int, longer time.Duration) {
 		})
 	}
 	wg.Go(func() { errs[len(r.clients)] = r.onlook(ctx) })
+	doomed, doom := context.WithCancel(r.t.Context())
+	operating, killOperator := context.WithCancel(ctx)
+	if r.app != nil {
+		if r.app.command == nil {
+			r.app.choose()
+		}
+		wg.Go(func() { errs[len(r.clients)+1] = r.app.try(operating, doomed) })
+	}
 	for range replies {
 		select {
 		case <-replied:
@@ -153,7 +193,9 @@ func (r *chaosRun) workUntilKilled(replies int, longer time.Duration) {
 		cutOff = true
 	default:
 	}
+	doom()
 	r.host.Kill()
+	killOperator()
 	wg.Wait()
 	if err := errors.Join(errs...); err != nil {
 		r.t.Fatal(err)
@@ -194,27 +236,25 @@ func (r *chaosRun) checkWitness() {
 	if page, err := r.host.Outside.Get(r.witnessURL); page != "alive" {
 		r.t.Fatalf("with the server down, the mapped port gave %q, %v", page, err)
 	}
+	if r.app != nil {
+		mustDo(r.t, r.app.checkServing())
+	}
 }
 
-func (r *chaosRun) audit() error {
-	ctx, cancel := context.WithTimeout(r.t.Context(), harness.Patience())
-	defer cancel()
-	c := client.New(r.host.Socket)
-	defer func() { _ = c.Close() }()
-	entries, err := c.BulkInfo(ctx, &proto.BulkInfoRequest{})
-	if err != nil {
-		return err
-	}
-	view := chaosView{infos: map[string]*proto.InfoResponse{}, rules: r.host.Rules(), cgroups: r.host.Cgroups()}
-	for _, entry := range entries {
-		if entry.Error != nil {
-			return fmt.Errorf("%s: %s", entry.GetHandle(), entry.GetError())
-		}
-		view.infos[entry.GetHandle()] = entry.GetInfo()
-	}
-	models := []*chaosModel{r.witness}
+// settle waits for what the clients still expect to happen, and audits once more.
+func (r *chaosRun) settle() {
+	r.finishAppCommand()
 	for _, c := range r.clients {
-		models = append(models, c.containers...)
+		c.ctx, c.client = r.t.Context(), r.host.Client()
+		for _, m := range c.containers {
+			for m.awaited != nil {
+				if err := c.await(m); err != nil {
+					r.t.Fatal(m.failure(err))
+				}
+			}
+		}
 	}
-	return view.audit(models)
+	if err := r.audit(); err != nil {
+		r.t.Fatalf("at the end: %v", err)
+	}
 }
