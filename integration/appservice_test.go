@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -174,10 +173,10 @@ func TestAppConnectionsDrain(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t, onBusybox(t))
 	appCtl(t, h, "start", "--name", "web", shopDroplet(t, "one"), "--port", "80", "--drain", "10m")
-	begin := func() *http.Response {
+	begin := func() io.Reader {
 		response := must(h.Outside.HTTPClient().Get("http://" + h.IP + "/cgi-bin/slow"))(t)
 		t.Cleanup(func() { _ = response.Body.Close() })
-		return response
+		return response.Body
 	}
 	slow := begin()
 	restart := h.Command("wardenctl", "app", "restart", "web", "0")
@@ -189,7 +188,7 @@ func TestAppConnectionsDrain(t *testing.T) {
 	h.Sh("iptables -t nat -F warden-shared-80")
 	awaitShop(t, h, "one 0")
 	h.Container("web-0").Spawn("touch /tmp/go")
-	copyExpect(t, string(must(io.ReadAll(slow.Body))(t)), "begun\nended\n")
+	copyExpect(t, string(must(io.ReadAll(slow))(t)), "begun\nended\n")
 	mustDo(t, restart.Wait())
 
 	// One that never closes holds an instance only for the drain time.

@@ -151,7 +151,8 @@ func TestFleetLeaderIsInterruptedMidway(t *testing.T) {
 	f.AwaitLayout("web", "a(starting)", "b(starting)")
 	f.Hosts[0].Kill()
 	f.Hosts[0].Start()
-	defer open()()
+	closeGate = open()
+	defer func() { _ = closeGate() }()
 	f.AwaitLayout("web", "a", "b")
 	fleetAwaitLog(t, f.Hosts[1], "replaced an instance")
 }
