@@ -93,6 +93,13 @@ func (v chaosView) checkRules(facts chaosFacts) error {
 	return nil
 }
 
+// chaosNeedsBoot reports whether a Start was cut short. Such a container keeps its
+// ports, but has no link for a rule to lead to.
+func chaosNeedsBoot(info *proto.InfoResponse) bool {
+	snapshot, _ := os.ReadFile(info.GetContainerPath() + "/snapshot.json") // It may just have been destroyed.
+	return info.GetState() == "stopped" && strings.Contains(string(snapshot), `"needs_boot":true`)
+}
+
 // checkNetwork checks that no address or port has two owners, and that the
 // firewall has the containers' mappings and no others.
 func (v chaosView) checkNetwork() error {
@@ -104,7 +111,9 @@ func (v chaosView) checkNetwork() error {
 		for _, m := range info.GetMappings() {
 			port := fmt.Sprint(strings.ToLower(m.GetProtocol().String()), " ", m.GetHostPort())
 			held = append(held, port)
-			want = append(want, fmt.Sprintf("%s %s:%d", port, info.GetContainerIp(), m.GetContainerPort()))
+			if !chaosNeedsBoot(info) {
+				want = append(want, fmt.Sprintf("%s %s:%d", port, info.GetContainerIp(), m.GetContainerPort()))
+			}
 		}
 	}
 	if slices.Sort(held); len(slices.Compact(slices.Clone(held))) != len(held) {

@@ -63,7 +63,7 @@ func buildWithGreet(t *testing.T) string {
 	write("internal/feature/table.go", withLineAfter("internal/feature/table.go", "[]declaration{", greetFeature))
 
 	run(checkout, "go", "build", "-buildvcs=false", "-o", dir, "./scripts/protogen")
-	run(dir+"/proto", dir+"/protogen")
+	run(dir+"/proto", dir+"/protogen", "warden/*.proto", "proto")
 	replaced := map[string]string{}
 	for _, file := range []string{"proto/message.pb.go", "container/greet.go", "internal/feature/table.go"} {
 		replaced[filepath.Join(checkout, file)] = filepath.Join(dir, file)

@@ -29,7 +29,7 @@ func TestARuleEndsWithTheContainerThatItNames(t *testing.T) {
 				dir := db.Info().GetContainerPath()
 				h.Kill()
 				mustDo(t, os.Remove(dir+"/snapshot.json")) // as a Destroy begins
-				undo := h.Shim("iptables-restore", "exit 1")
+				undo := h.Shim("iptables-restore", `[ "$1" = --version ] && exec $REAL --version; exit 1`)
 				mustFail(t, h.TryStart(), "iptables")
 				undo()
 				if record := must(os.ReadFile(home + "/snapshot.json"))(t); strings.Contains(string(record), db.ip) {

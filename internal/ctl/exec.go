@@ -94,7 +94,14 @@ func (s *session) shellCommand() *cobra.Command {
 func (s *session) exec(ctx context.Context, request *proto.ExecRequest, terminal, detach bool) error {
 	request.Terminal, request.Env = s.withTerminal(terminal, request.Terminal, inherited(request.Env))
 	if detach {
-		return withShellStatus(s.sendAndPrint(ctx, request))
+		started, err := ask[*proto.ExecResponse](ctx, s, request)
+		if err != nil {
+			return withShellStatus(err)
+		}
+		if !s.json {
+			started.Pid = nil // Scripts take the one line for the job id.
+		}
+		return s.printResponse(started)
 	}
 	host, err := s.host(ctx, request.GetHandle())
 	if err != nil {

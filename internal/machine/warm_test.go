@@ -42,6 +42,7 @@ func warm(p *warmPool, templates ...template) {
 	for _, t := range templates {
 		p.keepWarm(t)
 		time.Sleep(2 * refillDelay)
+		synctest.Wait()
 	}
 }
 
