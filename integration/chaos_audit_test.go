@@ -68,13 +68,17 @@ func (r *chaosRun) audit() error {
 		}
 	}
 	// A container that is being removed leaves the firewall some time after the list.
-	if errors.Join(v.checkNetwork(), v.checkGroups(), v.checkVolumeUsers()) != nil {
+	if v.checkLeftovers() != nil {
 		harness.Eventually(r.t, func() error {
 			v, err := r.look()
-			return errors.Join(err, v.checkNetwork(), v.checkGroups(), v.checkVolumeUsers())
+			return errors.Join(err, v.checkLeftovers())
 		})
 	}
 	return nil
+}
+
+func (v chaosView) checkLeftovers() error {
+	return errors.Join(v.checkNetwork(), v.checkGroups(), v.checkVolumeUsers(), v.checkUnnamedImages())
 }
 
 // chaosObserve settles each model on what was seen, and checks that nothing else was.
@@ -152,9 +156,24 @@ func (v chaosView) checkVolumeUsers() error {
 	return nil
 }
 
+// chaosIsUnnamed reports whether a later commit has taken the image's name.
+func chaosIsUnnamed(image *proto.Image) bool { return image.GetReference() == image.GetDigest() }
+
+func (v chaosView) checkUnnamedImages() error {
+	for _, image := range v.images {
+		if chaosIsUnnamed(image) && image.GetContainers() == 0 {
+			return fmt.Errorf("image %s has neither a name nor a container", image.GetDigest())
+		}
+	}
+	return nil
+}
+
 func (v chaosView) auditImages(models []*chaosModel) error {
 	seen := map[string]chaosFacts{}
 	for _, image := range v.images {
+		if chaosIsUnnamed(image) {
+			continue
+		}
 		seen[image.GetReference()] = chaosFacts{}
 		for _, label := range image.GetLabels() {
 			seen[image.GetReference()][label.GetKey()] = label.GetValue()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -81,6 +82,23 @@ func TestCloneKeepsAnImageWhoseNameMovedOn(t *testing.T) {
 	copyExpect(t, ctlOK(t, h, "run", "twin", "cat version"), "1\n")
 	ctlOK(t, h, "destroy", "twin")
 	harness.WaitFor(t, "the old image to go", func() bool { return strings.Count(imageFiles(h), "/layers/") == 1 })
+}
+
+func TestAnImageWithoutANameGoesWithAContainerThatACrashTook(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, noWarm())
+	ctlOK(t, h, "create", "box")
+	ctlOK(t, h, "commit", "box", "box")
+	last := h.Create(&proto.CreateRequest{Rootfs: new("local:box")}).Info().GetContainerPath()
+	ctlOK(t, h, "commit", "box", "box")
+	count := func() int { return len(must(h.Client().ListImages(h.Context()))(t)) }
+	if n := count(); n != 2 {
+		t.Fatalf("there are %d images, want the old and the new", n)
+	}
+	h.Kill()
+	mustDo(t, os.Remove(last+"/snapshot.json")) // as a Destroy begins
+	h.Start()
+	harness.WaitFor(t, "the old image to go", func() bool { return count() == 1 })
 }
 
 func TestCopiesInAFullDepotLeaveNothing(t *testing.T) {

@@ -66,6 +66,10 @@ func (h *Host) Recover(ctx context.Context) ([]*Recovered, error) {
 	r.volumes.Settle()
 	for _, m := range dead {
 		r.pools.restore(m.allocation.Subnet, m.allocation.IDs)
+		// An image whose name has moved on goes with its last user. It may be gone already.
+		_ = m.retainImage()
+	}
+	for _, m := range dead {
 		m.Discard()
 	}
 	// It is better to serve clients a moment late than on a half-cleared host.

@@ -39,15 +39,18 @@ func (m *Machine) tearDown(ctx context.Context) error {
 			m.removeRules(ctx), m.link.Remove()); err != nil {
 			return err
 		}
+	}
+	// After a crash, only the directory would tell that the image had this user.
+	if m.releaseImage != nil {
+		m.releaseImage()
+	}
+	if m.dir != "" {
 		if err := m.host.depot.Remove(m.dir, a.ID); err != nil {
 			return err
 		}
 	}
 	m.LeavePort()
 	m.releasePorts(func(netin.Mapping) bool { return true })
-	if m.releaseImage != nil {
-		m.releaseImage()
-	}
 	m.host.pools.release(a.Subnet, a.IDs)
 	return nil
 }
