@@ -224,6 +224,12 @@ func (h *Host) cgroups() []testhost.Cgroup {
 	return []testhost.Cgroup{h.cgroup}
 }
 
+// LimitMemory caps what the server and its containers use together.
+func (h *Host) LimitMemory(bytes uint64) {
+	h.t.Helper()
+	must(h.t, h.cgroup.LimitMemory(bytes))
+}
+
 // Cgroups lists the cgroup directories, in all hierarchies, that the server made.
 func (h *Host) Cgroups() []string {
 	var dirs []string

@@ -39,6 +39,8 @@ func startWarden(t harness.TB, warm bool, options ...harness.Option) *warden {
 	}
 	// Only a pool of a known size shows when the server has come to rest.
 	w.Host = harness.Start(t, append([]harness.Option{harness.Set(extraWarmKey, 0)}, options...)...)
+	// A fault under load must not take the machine down.
+	w.LimitMemory(uint64(kibibytes(t, "/proc/meminfo", "MemTotal")) << 10 / 3 * 2)
 	w.client = w.Client()
 	w.settle(0)
 	return w

@@ -120,6 +120,20 @@ func (g Cgroup) Delegate() error {
 	return write(g[0], "cgroup.subtree_control", request.String())
 }
 
+// LimitMemory caps the memory of g and of everything beneath it.
+func (g Cgroup) LimitMemory(bytes uint64) error {
+	name := "memory.limit_in_bytes"
+	if Unified() {
+		name = "memory.max"
+	}
+	for _, dir := range g {
+		if err := write(dir, name, strconv.FormatUint(bytes, 10)); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return errors.New("no cgroup hierarchy has the memory controller")
+}
+
 // Tree lists the directories of g and of everything beneath it, parents first.
 func (g Cgroup) Tree() []string {
 	var dirs []string
