@@ -174,7 +174,8 @@ func TestAppConnectionsDrain(t *testing.T) {
 	h := harness.Start(t, onBusybox(t))
 	appCtl(t, h, "start", "--name", "web", shopDroplet(t, "one"), "--port", "80", "--drain", "10m")
 	begin := func() io.Reader {
-		response := must(h.Outside.HTTPClient().Get("http://" + h.IP + "/cgi-bin/slow"))(t)
+		response, err := h.Outside.HTTPClient().Get("http://" + h.IP + "/cgi-bin/slow")
+		mustDo(t, err)
 		t.Cleanup(func() { _ = response.Body.Close() })
 		return response.Body
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/warden/warden/internal/config"
 	"github.com/warden/warden/internal/fault"
 	"github.com/warden/warden/internal/fdreserve"
+	"github.com/warden/warden/internal/kernel/cgroup"
 	"github.com/warden/warden/internal/kernel/sandbox"
 	"github.com/warden/warden/internal/storage/depot"
 )
@@ -118,6 +119,7 @@ func (h *Host) acquire(ctx context.Context, spec Spec) (m *Machine, err error) {
 		m = h.takeWarm(t)
 	}
 	if m == nil {
+		cgroup.ExpectMove() // Its wait passes while the disk and the root are made.
 		m, err = h.resources.build(t, spec.Address)
 	}
 	if isPoolEmpty(err) {

@@ -25,6 +25,7 @@ func (r *run) latency(t harness.TB) {
 		warmServer.sample(&warm, 0)
 		others.sample(&crun, "crun", "run", fmt.Sprint("crun", i))
 		others.sample(&bash, "/bin/bash", "-c", "true")
+		coldServer.settle(0) // Right after crun's, its move into a cgroup would be spared a wait.
 		coldServer.sample(&cold, 0)
 		others.sample(&runc, "runc", "run", fmt.Sprint("runc", i))
 	}

@@ -23,6 +23,7 @@ import (
 const (
 	maxRead  = 1 << 20
 	maxFiles = 16
+	maxName  = 128
 	// fileCost is charged beyond a file's size, so that a quota also bounds their number.
 	fileCost = 1 << 20
 
@@ -30,7 +31,7 @@ const (
 	prefix, unfinished = "_", "~"
 )
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+var validName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
 
 // A Store has a directory for each app. It is safe for concurrent use.
 type Store struct {
@@ -60,8 +61,8 @@ func (s *Store) Recover() error {
 func checkNames(app string, files ...string) error {
 	plain, _ := owner.Cut(app)
 	for _, name := range append([]string{plain}, files...) {
-		if !validName.MatchString(name) {
-			return fault.Invalid.Errorf(`%.200q is no name for an app or its file: want up to 128 letters, digits, "_", "." and "-"`, name)
+		if len(name) > maxName || !validName.MatchString(name) {
+			return fault.Invalid.Errorf(`%.200q is no name for an app or its file: want up to %d letters, digits, "_", "." and "-"`, name, maxName)
 		}
 	}
 	return nil
