@@ -89,7 +89,7 @@ func TestIsolationHidesTheHost(t *testing.T) {
 	defer func() { _, _ = unix.SysvShmCtl(segment, unix.IPC_RMID, nil) }()
 	sightings := []string{
 		`test -e ` + marker, `test -e /proc/self/root/../..` + marker, `test -S ` + h.Socket, `test -d ` + h.Depot,
-		`grep -a '[7]001' /proc/[0-9]*/cmdline`, `grep isolation-marker /proc/net/unix`,
+		`grep -q '[7]001' /proc/[0-9]*/cmdline`, `grep isolation-marker /proc/net/unix`,
 		`tail -n +2 /proc/sysvipc/shm | grep .`,
 	}
 	for _, script := range sightings {
@@ -111,7 +111,7 @@ func TestIsolationHidesOtherContainers(t *testing.T) {
 
 	isolationRefuses(t, c,
 		`ls /marker /usr/marker /tmp/marker /dev/marker /dev/shm/marker | grep .`, `test -e `+other.Info().GetContainerPath(),
-		`grep -a '[7]002' /proc/[0-9]*/cmdline`, `tail -n +2 /proc/sysvipc/msg | grep .`, `grep `+other.Handle+` /proc/self/mountinfo`)
+		`grep -q '[7]002' /proc/[0-9]*/cmdline`, `tail -n +2 /proc/sysvipc/msg | grep .`, `grep `+other.Handle+` /proc/self/mountinfo`)
 
 	// Both have every namespace to themselves.
 	for kind := range strings.FieldsSeq("user pid mnt net ipc uts cgroup") {
