@@ -4,6 +4,7 @@ package integration_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/warden/warden/integration/harness"
@@ -119,4 +120,27 @@ func TestDenyWinsOverAGroup(t *testing.T) {
 		netCtl(t, h, "net_out_remove web --deny "+db.ip)
 		netExpectBoth(t, web, db.ip+":7", "db sees "+web.ip)
 	})
+}
+
+func TestAppReachesTheInternetUntilAnUpdateShutsIt(t *testing.T) {
+	t.Parallel()
+	h := harness.Start(t, onBusybox(t))
+	h.Outside.Sh(`ip address add 10.0.0.1/32 dev lo`)
+	public, private := netAt(harness.OutsideIP, 80), netAt("10.0.0.1", 80)
+	netServe(t, h.Outside, "remote", public)
+	netServe(t, h.Outside, "remote", private)
+	reaches := func(address string) bool {
+		instance := h.Container(shopInstances(t, h)[0].Handle)
+		return instance.Run("nc "+strings.Replace(address, ":", " ", 1)+" </dev/null").Status == 0
+	}
+
+	appCtl(t, h, "start", "--name", "web", shopDroplet(t, "one"), "--internet")
+	appCtl(t, h, "update", "web", "-e", "OTHER=1")
+	if !reaches(public) || reaches(private) {
+		t.Errorf("with --internet: public %v, private %v", reaches(public), reaches(private))
+	}
+	appCtl(t, h, "update", "web", "--internet=false")
+	if reaches(public) {
+		t.Error("the internet is still open")
+	}
 }

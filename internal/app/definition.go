@@ -38,6 +38,8 @@ type Definition struct {
 	Allow   []string `json:"allow,omitempty"`
 	Groups  []string `json:"groups,omitempty"`
 	Volumes []Volume `json:"volumes,omitempty"`
+	// Internet opens the public addresses, beside those in Allow.
+	Internet bool `json:"internet,omitempty"`
 
 	Port          uint16        `json:"port,omitempty"`
 	ContainerPort uint16        `json:"container_port,omitempty"`
@@ -135,6 +137,9 @@ func (d Definition) instance(name string, index int) dea.App {
 	}
 	if d.Disk > 0 {
 		app.Limits.DiskBytes = &d.Disk
+	}
+	if d.Internet {
+		app.Egress = append(app.Egress, &proto.NetOutRequest{Internet: new(true)})
 	}
 	for _, network := range d.Allow {
 		app.Egress = append(app.Egress, &proto.NetOutRequest{Network: &network, Protocol: proto.NetOutRequest_ALL.Enum()})

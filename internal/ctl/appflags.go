@@ -134,6 +134,7 @@ func (f *appFlags) bindResources() {
 	copies(f, "memory", memory, func(d *app.Definition) *uint64 { return &d.Memory })
 	copies(f, "disk", disk, func(d *app.Definition) *uint64 { return &d.Disk })
 
+	copies(f, "internet", f.Bool("internet", false, flagHelp["internet"]), func(d *app.Definition) *bool { return &d.Internet })
 	f.list("allow", "", "let the app reach `NETWORK`, such as 10.0.0.0/8", func(d *app.Definition, network string) error {
 		d.Allow = replacing(d.Allow, network, itself)
 		return nil
