@@ -1,8 +1,11 @@
 package integration_test
 
 import (
+	"strconv"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/warden/warden/integration/harness"
 	"github.com/warden/warden/proto"
@@ -72,5 +75,23 @@ func TestPausedContainerIsDestroyed(t *testing.T) {
 		c.Destroy()
 		limitsRefused(t, c, &proto.LinkRequest{Handle: &c.Handle, JobId: &job}, "unknown handle")
 		harness.WaitFor(t, "its cgroup to go", func() bool { return limitsCgroupFile(h.Cgroups(), path, "pids.max") == "" })
+	}
+}
+
+// Init answers sysinfo, which bash calls as it starts. Frozen in the middle of an
+// answer, it leaves the caller in a wait that cannot be frozen.
+func TestPauseWhileInitAnswersCalls(t *testing.T) {
+	h := harness.Start(t)
+	c := h.Create(nil)
+	for range 3 {
+		c.Spawn(`exec perl -e 'my $info = "\0" x 256; syscall(` + strconv.Itoa(unix.SYS_SYSINFO) + `, $info) == 0 or die while 1'`)
+	}
+	limitsAwaitCPU(t, c, 200*time.Millisecond)
+	for range 20 {
+		limitsPause(t, c)
+		must(c.Client.Do(h.Context(), &proto.ResumeRequest{Handle: &c.Handle}))(t)
+	}
+	if running := c.Info().GetJobIds(); len(running) != 3 {
+		t.Errorf("the jobs that still run are %v", running)
 	}
 }

@@ -4,15 +4,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Freeze suspends every process and returns when none runs. If ctx ends first
 // it thaws them again.
 func (g Group) Freeze(ctx context.Context) error {
-	if err := g.awaitFrozen(ctx); err != nil {
+	if err := g.freezeWithRetries(ctx); err != nil {
 		return errors.Join(fmt.Errorf("freeze cgroup %s: %w", g.Path, err), g.thawIfPresent())
 	}
 	return nil
+}
+
+// freezeWithRetries thaws a group that does not freeze, and tries again. A process
+// cannot be frozen while it waits for another in some ways, as for init's answer to
+// an intercepted call, and the other may be frozen already. The attempts grow
+// longer, since a process may only be waiting for a slow disk.
+func (g Group) freezeWithRetries(ctx context.Context) error {
+	for patience := 10 * time.Millisecond; ; patience += patience / 8 {
+		attempt, cancel := context.WithTimeout(ctx, patience)
+		err := g.awaitFrozen(attempt)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+		if err := g.Thaw(); err != nil {
+			return err
+		}
+		time.Sleep(patience / 10)
+	}
 }
 
 func (g Group) awaitFrozen(ctx context.Context) error {
