@@ -5,6 +5,7 @@ VERSION := $(shell git describe --tags --match 'v*' --dirty 2>/dev/null || \
 	TZ=UTC git log -1 --date=format-local:%Y%m%d%H%M%S --format=v0.0.0-%cd-%h 2>/dev/null || echo v0.0.0)
 PREFIX ?= /usr/local
 KILLS ?= 200
+LIFE ?= 80
 SEED ?= random
 
 MODULE := github.com/warden/warden
@@ -89,6 +90,7 @@ sandbox-demo: build $(SDK)
 	$(call tool,sandbox-demo)
 
 chaos: export WARDEN_CHAOS_KILLS := $(KILLS)
+chaos: export WARDEN_CHAOS_LIFE := $(LIFE)
 chaos: export WARDEN_CHAOS_SEED := $(SEED)
 chaos: build
 	@scripts/need $(HARNESS_PACKAGES)

@@ -29,8 +29,8 @@ const (
 
 // TestChaos kills the server again and again under random requests, and after
 // each restart compares the server and the kernel with the clients' models.
-// WARDEN_CHAOS_KILLS and WARDEN_CHAOS_SEED (a number, or "random") set the run.
-// The seed fixes each client's dice, but not the scheduler's.
+// WARDEN_CHAOS_KILLS, WARDEN_CHAOS_LIFE and WARDEN_CHAOS_SEED (a number, or
+// "random") set the run. The seed fixes each client's dice, but not the scheduler's.
 func TestChaos(t *testing.T) {
 	kills := uint64(20)
 	if harness.InGuest() {
@@ -38,7 +38,8 @@ func TestChaos(t *testing.T) {
 	}
 	kills = chaosSetting(t, "WARDEN_CHAOS_KILLS", kills)
 	seed := chaosSetting(t, "WARDEN_CHAOS_SEED", 1)
-	t.Logf("seed %d, %d kills", seed, kills)
+	longestLife := max(1, int(chaosSetting(t, "WARDEN_CHAOS_LIFE", chaosLongestLife)))
+	t.Logf("seed %d, %d kills, each after fewer than %d replies", seed, kills, longestLife)
 
 	// Small pools, so that addresses, ports and uids are reused within the run
 	// and a leak from any of them ends it.
@@ -56,7 +57,7 @@ func TestChaos(t *testing.T) {
 	kill := uint64(0)
 	defer func() { run.report(kill, early) }()
 	for kill < kills {
-		run.workUntilKilled(random.IntN(chaosLongestLife), within(20*time.Millisecond))
+		run.workUntilKilled(random.IntN(longestLife), within(20*time.Millisecond))
 		kill++
 		run.checkWitness()
 		if kill < kills && random.IntN(chaosEarlyKills-1) == 0 {
