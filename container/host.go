@@ -146,6 +146,7 @@ func (c *instance) resume(r *machine.Recovered) {
 	defer c.starting.Unlock()
 	c.observe()
 	c.checkMemory()
+	c.reviewServingOnceReported()
 	// Between two runs a main process has no process, and init would start the next.
 	main := c.machine.Jobs().Main()
 	if state(r.Snapshot.State) == stopped && (r.HasProcesses || main != nil && main.Status().State != supervisor.StateExited) {

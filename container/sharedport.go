@@ -119,6 +119,18 @@ func (c *instance) reviewServing() {
 	}
 }
 
+// reviewServingOnceReported covers a status that the last server recorded and never
+// acted on. Init's report of it is no change, and so sets off no review.
+func (c *instance) reviewServingOnceReported() {
+	if jobs := c.machine.Jobs(); c.snapshot().SharedPort != nil {
+		go func() {
+			if jobs.Ready(c.lifetime) == nil {
+				c.reviewServing()
+			}
+		}()
+	}
+}
+
 // awaitServing is updateServing for callers that go on even if it fails.
 func (c *instance) awaitServing() { c.warn("update the shared port", c.updateServing()) }
 

@@ -169,6 +169,21 @@ func TestAppPortIsItsOwn(t *testing.T) {
 	}
 }
 
+func TestNewServerPutsHealthyInstancesOnTheirPort(t *testing.T) {
+	t.Parallel()
+	// Outside UTC a recorded status compares equal to init's report of it.
+	h := harness.Start(t, onBusybox(t), harness.Env("TZ=Asia/Tokyo"))
+	appCtl(t, h, "start", "--name", "web", shopDroplet(t, "one"), "-i", "2", "--port", "80")
+	h.Kill()
+	h.Sh("iptables -t nat -F warden-shared-80") // as if the server had died before it wrote them
+	for range 5 {
+		h.Start()
+		awaitShop(t, h, "one 0", "one 1")
+		h.Kill()
+	}
+	h.Start()
+}
+
 func TestAppConnectionsDrain(t *testing.T) {
 	t.Parallel()
 	h := harness.Start(t, onBusybox(t))

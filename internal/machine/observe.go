@@ -42,7 +42,7 @@ func (m *Machine) notify(call func(*Handlers)) {
 // supervise connects to the machine's init and watches its memory.
 func (m *Machine) supervise(r *run) (err error) {
 	server := m.host.config.Server
-	r.jobs = supervisor.Connect(supervisor.Options{
+	r.jobs = supervisor.Open(supervisor.Options{
 		Dir: m.dir, UID: m.allocation.IDs.UID, Durable: m.allocation.Keep,
 		Features: server.Features, OutputLimit: server.JobOutputLimit,
 		Rlimits: server.Rlimits, SyslogSocket: server.SyslogSocket, Log: m.host.log.With("id", m.allocation.ID),
@@ -68,6 +68,7 @@ func (m *Machine) supervise(r *run) (err error) {
 			m.notify(func(h *Handlers) { h.InitExited() })
 		},
 	})
+	r.jobs.Connect() // Only now, because the handlers of its first reports look at r.jobs.
 	r.unwatchOOM, err = m.host.oom.Watch(r.cgroup, func() {
 		m.notify(func(h *Handlers) { h.MemoryEvent() })
 	})

@@ -56,10 +56,11 @@ func FuzzInitMessages(f *testing.F) {
 		defer func() { _ = listener.Close() }()
 		var deaths atomic.Int32
 		var exits [3]atomic.Int32
-		s := Connect(Options{
+		s := Open(Options{
 			Dir: dir, Features: feature.All(),
 			OnExit: func(job uint32, _ Exit) { exits[job].Add(1) }, OnInitExit: func() { deaths.Add(1) },
 		})
+		s.Connect()
 		defer s.Close()
 		old := must(s.Job(1))
 		spawned := make(chan error, 1)

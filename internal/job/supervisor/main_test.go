@@ -71,7 +71,8 @@ func newBox(t *testing.T, opts Options) *box {
 
 func (b *box) connect(opts Options) {
 	b.t.Helper()
-	b.Supervisor = Connect(opts)
+	b.Supervisor = Open(opts)
+	b.Connect()
 	if err := b.Ready(b.ctx); err != nil {
 		b.t.Fatal(err)
 	}

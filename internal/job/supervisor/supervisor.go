@@ -130,9 +130,9 @@ func Listen(dir string) (*os.File, error) {
 	return listener.File()
 }
 
-// Connect takes up the jobs recorded in a container's directory, and connects
-// to its init in the background: a paused one answers late.
-func Connect(opts Options) *Supervisor {
+// Open takes up the jobs recorded in a container's directory. None of the options'
+// callbacks runs before [Supervisor.Connect].
+func Open(opts Options) *Supervisor {
 	if opts.Log == nil {
 		opts.Log = slog.New(slog.DiscardHandler)
 	}
@@ -144,9 +144,11 @@ func Connect(opts Options) *Supervisor {
 	s.open, s.shut = context.WithCancelCause(context.Background())
 	s.alive, s.lose = context.WithCancelCause(s.open)
 	s.load()
-	go s.run()
 	return s
 }
+
+// Connect connects to init in the background, since a paused one answers late. Call it once.
+func (s *Supervisor) Connect() { go s.run() }
 
 // Ready waits until init has agreed on features, loaded its seccomp filter and
 // reported every job.

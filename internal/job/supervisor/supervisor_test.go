@@ -74,7 +74,8 @@ func TestStatusesOutliveInit(t *testing.T) {
 	var told atomic.Bool
 	opts := b.opts
 	opts.OnInitExit = func() { told.Store(true) }
-	b.Supervisor = Connect(opts)
+	b.Supervisor = Open(opts)
+	b.Connect()
 	if exit := must(must(b.Job(running.id)).Wait(b.ctx)); !exit.Lost || exit.Status() != 255 || !told.Load() {
 		t.Errorf("running job: %+v; OnInitExit ran: %v", exit, told.Load())
 	}
