@@ -89,7 +89,7 @@ func TestPauseWhileInitAnswersCalls(t *testing.T) {
 	limitsAwaitCPU(t, c, 200*time.Millisecond)
 	for range 20 {
 		limitsPause(t, c)
-		must(c.Client.Do(h.Context(), &proto.ResumeRequest{Handle: &c.Handle}))(t)
+		limitsCall[*proto.ResumeResponse](t, c, &proto.ResumeRequest{Handle: &c.Handle})
 	}
 	if running := c.Info().GetJobIds(); len(running) != 3 {
 		t.Errorf("the jobs that still run are %v", running)

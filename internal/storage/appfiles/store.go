@@ -31,6 +31,8 @@ const (
 	prefix, unfinished = "_", "~"
 )
 
+// The length is checked apart, since a counted repeat is slow to compile and each
+// start of a container runs the initializers.
 var validName = regexp.MustCompile(`^[A-Za-z0-9_.-]+$`)
 
 // A Store has a directory for each app. It is safe for concurrent use.
